@@ -1,0 +1,31 @@
+//! Runs other people's code so that a panic in it harms no bystander.
+
+use std::any::Any;
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::Waker;
+
+use crate::error::Panic;
+
+/// Whatever panicked in `f` must only be dropped afterwards, which makes this unwind safe.
+pub(crate) fn contain<R>(f: impl FnOnce() -> R) -> Result<R, Panic> {
+    catch_unwind(AssertUnwindSafe(f)).map_err(describe)
+}
+
+/// Wakes each waker, even if an earlier one panics.
+pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
+    for waker in wakers {
+        let _ = contain(|| waker.wake());
+    }
+}
+
+#[cold]
+fn describe(payload: Box<dyn Any + Send>) -> Panic {
+    let message = (payload.downcast_ref::<&str>().copied())
+        .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+        .unwrap_or("a payload that is not text")
+        .to_owned();
+    // A payload can panic when dropped, and so can the payload of that panic.
+    mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    Panic(message)
+}

@@ -1,0 +1,60 @@
+use std::fmt;
+use std::num::NonZeroU32;
+
+/// How many values to allocate: a non-zero `u32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Count(NonZeroU32);
+
+impl Count {
+    /// One value.
+    pub const ONE: Self = Self(NonZeroU32::MIN);
+
+    /// Returns `None` for zero.
+    pub const fn new(count: u32) -> Option<Self> {
+        match NonZeroU32::new(count) {
+            Some(count) => Some(Self(count)),
+            None => None,
+        }
+    }
+
+    /// The count as a plain number.
+    pub const fn get(self) -> u32 {
+        self.0.get()
+    }
+}
+
+impl From<NonZeroU32> for Count {
+    fn from(count: NonZeroU32) -> Self {
+        Self(count)
+    }
+}
+
+impl From<Count> for NonZeroU32 {
+    fn from(count: Count) -> Self {
+        count.0
+    }
+}
+
+impl From<Count> for u32 {
+    fn from(count: Count) -> Self {
+        count.get()
+    }
+}
+
+impl From<Count> for u64 {
+    fn from(count: Count) -> Self {
+        count.get().into()
+    }
+}
+
+impl From<Count> for i64 {
+    fn from(count: Count) -> Self {
+        count.get().into()
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,151 @@
+use std::sync::Arc;
+use std::{error, fmt, iter};
+
+pub(crate) type BoxError = Box<dyn error::Error + Send + Sync>;
+
+/// Writes an ordinal as the value that it stands for.
+pub(crate) type Show = fn(u64, &mut fmt::Formatter<'_>) -> fmt::Result;
+
+/// Why a call failed.
+///
+/// All callers of a failed request share one error, so it is cheap to clone. The upstream's own
+/// error is its [`source`](error::Error::source), and [`find`](Self::find) gets it back by type.
+#[derive(Clone)]
+pub struct Error(Arc<Cause>);
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request failed, or granted a value that its [`Ordinal`](crate::Ordinal) type lacks.
+    /// Trying again is safe.
+    Upstream,
+    /// The reply did not lie wholly above the last accepted one: the upstream went backwards.
+    ///
+    /// **Do not retry.** Each attempt advances the upstream, so retries soon climb past this
+    /// client's mark, into values that other clients may already hold.
+    Regressed,
+    /// The request's future panicked. Later calls are unaffected.
+    Panicked,
+    /// There was no Tokio runtime to run the worker on, or that runtime shut down. A later call
+    /// starts a new worker.
+    Runtime,
+    /// The coalescer has closed for good; the source says why.
+    Closed,
+}
+
+enum Cause {
+    Upstream(BoxError),
+    Regressed {
+        first: u64,
+        mark: u64,
+        show: Show,
+    },
+    Panicked(BoxError),
+    #[cfg(feature = "tokio")]
+    Runtime(&'static str),
+    Closed(BoxError),
+}
+
+impl Error {
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match *self.0 {
+            Cause::Upstream(_) => ErrorKind::Upstream,
+            Cause::Regressed { .. } => ErrorKind::Regressed,
+            Cause::Panicked(_) => ErrorKind::Panicked,
+            #[cfg(feature = "tokio")]
+            Cause::Runtime(_) => ErrorKind::Runtime,
+            Cause::Closed(_) => ErrorKind::Closed,
+        }
+    }
+
+    /// The first error of type `E` in the chain of sources, starting at the upstream's own.
+    ///
+    /// ```
+    /// use tower::timeout::error::Elapsed;
+    ///
+    /// fn timed_out_beneath(error: &tower_coalesce::Error) -> bool {
+    ///     error.find::<Elapsed>().is_some()
+    /// }
+    /// ```
+    pub fn find<E: error::Error + 'static>(&self) -> Option<&E> {
+        iter::successors(error::Error::source(self), |error| error.source())
+            .find_map(|error| error.downcast_ref())
+    }
+
+    pub(crate) fn upstream(source: impl Into<BoxError>) -> Self {
+        Self(Arc::new(Cause::Upstream(source.into())))
+    }
+
+    pub(crate) fn regressed(first: u64, mark: u64, show: Show) -> Self {
+        Self(Arc::new(Cause::Regressed { first, mark, show }))
+    }
+
+    pub(crate) fn panicked(panic: Panic) -> Self {
+        Self(Arc::new(Cause::Panicked(panic.into())))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn runtime(message: &'static str) -> Self {
+        Self(Arc::new(Cause::Runtime(message)))
+    }
+
+    pub(crate) fn closed(source: impl Into<BoxError>) -> Self {
+        Self(Arc::new(Cause::Closed(source.into())))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Cause::Upstream(_) => f.write_str("upstream request failed"),
+            Cause::Regressed { first, mark, show } => {
+                f.write_str("upstream went backwards: it granted ")?;
+                show(*first, f)?;
+                f.write_str(" after ")?;
+                show(*mark, f)
+            }
+            Cause::Panicked(_) => f.write_str("upstream request panicked"),
+            #[cfg(feature = "tokio")]
+            Cause::Runtime(message) => f.write_str(message),
+            Cause::Closed(source) if source.is::<Panic>() => {
+                f.write_str("coalescer is closed because its upstream panicked")
+            }
+            Cause::Closed(_) => f.write_str("coalescer is closed"),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("kind", &self.kind())
+            .field("message", &self.to_string())
+            .field("source", &error::Error::source(self))
+            .finish()
+    }
+}
+
+impl error::Error for Error {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match &*self.0 {
+            Cause::Upstream(source) | Cause::Panicked(source) | Cause::Closed(source) => {
+                Some(&**source)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A caught panic, by its message.
+#[derive(Debug)]
+pub(crate) struct Panic(pub(crate) String);
+
+impl fmt::Display for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "panicked with: {}", self.0)
+    }
+}
+
+impl error::Error for Panic {}

@@ -1,0 +1,39 @@
+//! Where typed values become the plain ordinals that the queue works on, and back.
+
+use std::any::type_name;
+use std::fmt;
+
+use crate::{Count, Error, Ordinal, Range};
+
+/// A range as plain ordinals.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
+    pub(crate) first: u64,
+    pub(crate) count: Count,
+}
+
+impl Grant {
+    pub(crate) fn of<T: Ordinal>(range: Range<T>) -> Self {
+        Self { first: range.first().to_ordinal(), count: range.count() }
+    }
+
+    pub(crate) fn first_value<T: Ordinal>(self) -> Result<T, Error> {
+        T::from_ordinal(self.first).ok_or_else(gap::<T>)
+    }
+
+    pub(crate) fn to_range<T: Ordinal>(self) -> Result<Range<T>, Error> {
+        Range::starting_at(self.first_value()?, self.count).map_err(|_| gap::<T>())
+    }
+}
+
+/// Writes an ordinal as the `T` that it stands for.
+pub(crate) fn show<T: Ordinal>(ordinal: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match T::from_ordinal(ordinal) {
+        Some(value) => write!(f, "{value:?}"),
+        None => write!(f, "ordinal {ordinal}"),
+    }
+}
+
+fn gap<T>() -> Error {
+    Error::upstream(format!("granted range covers a gap in the ordinals of `{}`", type_name::<T>()))
+}

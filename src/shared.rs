@@ -1,0 +1,67 @@
+//! The queue under its lock, and two facts about it that can be read without.
+
+use crate::queue::{Queue, Ticket, Wakers};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+
+pub(crate) struct Shared {
+    queue: Mutex<Queue>,
+    hints: Hints,
+}
+
+/// Written under the lock, and seldom; read on every call. Hence a cache line of their own.
+///
+/// Relaxed ordering is enough, since nothing else is read on their word, and whoever must see a
+/// change is woken after it.
+#[repr(align(128))]
+struct Hints {
+    admitting: AtomicBool,
+    first_waiting_number: AtomicU64,
+}
+
+impl Shared {
+    pub(crate) fn new(queue: Queue) -> Self {
+        let hints = Hints {
+            admitting: AtomicBool::new(queue.is_admitting()),
+            first_waiting_number: AtomicU64::new(queue.first_waiting_number()),
+        };
+        Self { queue: Mutex::new(queue), hints }
+    }
+
+    /// Runs `f` under the lock. It must not wake, clone or drop a waker, nor answer anybody.
+    #[inline]
+    pub(crate) fn with<R>(&self, f: impl FnOnce(&mut Queue) -> R) -> R {
+        let mut queue = self.queue.lock();
+        let was_admitting = queue.is_admitting();
+        let result = f(&mut queue);
+        if queue.is_admitting() != was_admitting {
+            self.hints.admitting.store(!was_admitting, Ordering::Relaxed);
+        }
+        result
+    }
+
+    /// Like [`with`](Self::with), for an `f` that may answer callers.
+    pub(crate) fn answer<R>(
+        &self,
+        wakers: &mut Wakers,
+        f: impl FnOnce(&mut Queue, &mut Wakers) -> R,
+    ) -> R {
+        self.with(|queue| {
+            let result = f(queue, wakers);
+            let number = queue.first_waiting_number();
+            self.hints.first_waiting_number.store(number, Ordering::Relaxed);
+            result
+        })
+    }
+
+    /// If true, the queue was open and had room a moment ago.
+    #[inline]
+    pub(crate) fn is_admitting(&self) -> bool {
+        self.hints.admitting.load(Ordering::Relaxed)
+    }
+
+    /// If false, the wake-up that comes with this caller's answer is still to come.
+    #[inline]
+    pub(crate) fn may_have_answered(&self, ticket: Ticket) -> bool {
+        ticket.number < self.hints.first_waiting_number.load(Ordering::Relaxed)
+    }
+}
