@@ -1,0 +1,53 @@
+//! Promise 11, its end: what happens when the handles are gone.
+
+use crate::support::*;
+
+#[test]
+fn outstanding_futures_are_answered_and_then_the_upstream_is_dropped() {
+    let mut rig = Rig::new();
+    let a = rig.in_flight();
+    let b = rig.call();
+    let Rig { clock, upstream, mut worker } = rig;
+    drop(clock);
+    for reply in [1..=1, 2..=2] {
+        worker.run();
+        assert!(!upstream.is_dropped());
+        upstream.grant(reply);
+    }
+    worker.run();
+    assert!(worker.finished && upstream.is_dropped());
+    assert_eq!([a, b].map(value), [1, 2]);
+}
+
+#[test]
+fn range_handle_keeps_the_coalescer_alive() {
+    let Rig { clock, upstream, mut worker } = Rig::new();
+    let ranges = clock.ranges();
+    drop(clock);
+    worker.run();
+    assert!(!worker.finished);
+    drop(ranges);
+    worker.run();
+    assert!(worker.finished && upstream.is_dropped());
+}
+
+#[test]
+fn worker_stops_waiting_for_readiness_when_the_last_future_is_dropped() {
+    let mut rig = Rig::new();
+    rig.upstream.set_ready(false);
+    let call = rig.in_flight();
+    drop(rig.clock);
+    rig.worker.run();
+    drop(call);
+    rig.worker.run();
+    assert!(rig.worker.finished);
+}
+
+#[test]
+fn finished_worker_can_be_polled_again() {
+    let Rig { clock, mut worker, .. } = Rig::new();
+    drop(clock);
+    worker.run();
+    worker.turn();
+    assert!(worker.finished);
+}

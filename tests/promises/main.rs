@@ -1,0 +1,14 @@
+//! The promises of the crate's documentation, one module a topic.
+
+mod support;
+
+mod backpressure;
+mod batching;
+mod cancellation;
+mod composition;
+mod failures;
+mod freshness;
+mod lifecycle;
+mod runtimes;
+mod types;
+mod values;

@@ -1,0 +1,83 @@
+//! Counts, timestamps, ordinals and ranges.
+
+use std::num::NonZeroU32;
+
+use tower_coalesce::{Count, Ordinal, Range, RangeError, Timestamp};
+
+use crate::support::count;
+
+#[test]
+fn count_is_never_zero_and_converts_without_loss() {
+    assert_eq!((Count::new(0), Count::new(1)), (None, Some(Count::ONE)));
+    let max = Count::from(NonZeroU32::MAX);
+    assert_eq!(NonZeroU32::from(max), NonZeroU32::MAX);
+    assert_eq!(
+        (u32::from(max), u64::from(max), i64::from(max)),
+        (u32::MAX, 4294967295, 4294967295)
+    );
+    assert_eq!(max.to_string(), "4294967295");
+}
+
+#[test]
+fn timestamp_is_its_number() {
+    let timestamp = Timestamp::from(7);
+    assert_eq!((timestamp.get(), u64::from(timestamp), timestamp.to_ordinal()), (7, 7, 7));
+    assert_eq!(Timestamp::from_ordinal(7), Some(Timestamp::new(7)));
+    assert_eq!(format!("{timestamp:03}"), "007");
+}
+
+#[test]
+fn ordinals_keep_order_and_round_trip() {
+    let signed = [i64::MIN, -1, 0, i64::MAX];
+    let ordinals = signed.map(i64::to_ordinal);
+    assert_eq!(ordinals, [0, (1 << 63) - 1, 1 << 63, u64::MAX]);
+    assert_eq!(ordinals.map(i64::from_ordinal), signed.map(Some));
+    assert_eq!(u32::from_ordinal(u32::MAX.to_ordinal()), Some(u32::MAX));
+    assert_eq!(u32::from_ordinal(1 << 32), None);
+}
+
+#[test]
+fn constructors_agree() {
+    let range = Range::starting_at(-1_i64, count(3)).unwrap();
+    let others = [
+        Range::ending_at(1, count(3)),
+        Range::inclusive(-1, 1),
+        (-1..2).try_into(),
+        (-1..=1).try_into(),
+    ];
+    assert_eq!(others.map(Result::unwrap), [range; 4]);
+    assert_eq!((range.first(), range.last(), range.count()), (-1, 1, count(3)));
+    assert_eq!([-2, -1, 1, 2].map(|value| range.contains(value)), [false, true, true, false]);
+    assert_eq!(range.into_iter().collect::<Vec<_>>(), [-1, 0, 1]);
+    assert_eq!(format!("{range:?}"), "-1..=1");
+}
+
+#[test]
+fn ranges_reach_both_ends_of_their_type() {
+    let top = Range::starting_at(u64::MAX - 1, count(2)).unwrap();
+    assert_eq!(top.into_iter().collect::<Vec<_>>(), [u64::MAX - 1, u64::MAX]);
+    assert_eq!(Range::ending_at(1_u32, count(2)).unwrap().first(), 0);
+    assert_eq!(Range::try_from(0..u32::MAX).unwrap().count(), count(u32::MAX));
+}
+
+#[test]
+#[expect(clippy::reversed_empty_ranges)]
+fn bad_ranges_say_what_is_wrong() {
+    #[track_caller]
+    fn refused<T: Ordinal>(range: Result<Range<T>, RangeError>, why: &str) {
+        let message = range.unwrap_err().to_string();
+        assert!(message.contains(why), "{message}");
+    }
+    let mut spent = 5_u64..=5;
+    spent.next();
+
+    refused(Range::try_from(5_u64..5), "empty");
+    refused(Range::try_from(spent), "empty");
+    refused(Range::try_from(5_u64..4), "reversed");
+    refused(Range::inclusive(5_u64, 4), "reversed");
+    refused(Range::starting_at(u64::MAX, count(2)), "overflowing");
+    refused(Range::starting_at(u32::MAX, count(2)), "overflowing");
+    refused(Range::ending_at(i64::MIN, count(2)), "overflowing");
+    refused(Range::inclusive(0, u32::MAX), "longer than a `Count`");
+    refused(Range::inclusive(0, u64::MAX), "longer than a `Count`");
+}
