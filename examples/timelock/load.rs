@@ -1,0 +1,157 @@
+//! Runs looping callers against an upstream, without the layer and with it, and checks each value.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, Result, ensure};
+use hdrhistogram::Histogram;
+use roaring::RoaringTreemap;
+use tokio::task::JoinSet;
+use tower::{BoxError, Layer, Service, ServiceExt};
+use tower_coalesce::{CoalesceLayer, Count, Range, Timestamp};
+
+/// Callers hand in their samples this many at a time, to keep off each other's lock.
+const SAMPLES_PER_LOCK: usize = 256;
+
+pub struct Report {
+    direct: Row,
+    coalesced: Row,
+}
+
+struct Row {
+    latencies: Histogram<u64>,
+    requests: u64,
+    elapsed: Duration,
+}
+
+/// What the callers of both runs share.
+struct Audit {
+    requests: AtomicU64,
+    /// The least value that is fresh for a call that begins now.
+    floor: AtomicU64,
+    seen: Mutex<RoaringTreemap>,
+    latencies: Mutex<Histogram<u64>>,
+}
+
+/// Fails at the first error, stale value or repeated value. Shows progress on standard error.
+pub async fn compare<S>(upstream: S, callers: u32, length: Duration) -> Result<Report>
+where
+    S: Service<Count, Response = Range, Error = BoxError, Future: Send> + Clone + Send + 'static,
+{
+    let audit = Arc::new(Audit {
+        requests: AtomicU64::new(0),
+        floor: AtomicU64::new(0),
+        seen: Mutex::default(),
+        latencies: Mutex::new(Histogram::new(3)?),
+    });
+    let counter = audit.clone();
+    let upstream = upstream.map_request(move |count: Count| {
+        counter.requests.fetch_add(1, Ordering::Relaxed);
+        count
+    });
+
+    let direct = upstream.clone().map_request(|()| Count::ONE).map_response(|one| one.first());
+    let coalesced = CoalesceLayer::new().layer(upstream);
+    Ok(Report {
+        direct: run("direct", direct, callers, length, &audit).await?,
+        coalesced: run("coalesced", coalesced, callers, length, &audit).await?,
+    })
+}
+
+async fn run<S>(
+    name: &str,
+    clock: S,
+    callers: u32,
+    time: Duration,
+    audit: &Arc<Audit>,
+) -> Result<Row>
+where
+    S: Service<(), Response = Timestamp, Error: Into<BoxError>, Future: Send>,
+    S: Clone + Send + 'static,
+{
+    let start = Instant::now();
+    let mut tasks: JoinSet<_> =
+        (0..callers).map(|_| call_until(start + time, clock.clone(), audit.clone())).collect();
+    let mut seconds = tokio::time::interval(Duration::from_secs(1));
+    loop {
+        tokio::select! {
+            _ = seconds.tick() => {
+                let requests = audit.requests.load(Ordering::Relaxed);
+                eprintln!("{name}: {} s, {requests} requests", start.elapsed().as_secs());
+            }
+            task = tasks.join_next() => match task {
+                Some(result) => result??,
+                None => break,
+            },
+        }
+    }
+    Ok(Row {
+        elapsed: start.elapsed(),
+        requests: audit.requests.swap(0, Ordering::Relaxed),
+        latencies: std::mem::replace(&mut audit.latencies.lock().unwrap(), Histogram::new(3)?),
+    })
+}
+
+async fn call_until<S>(end: Instant, mut clock: S, audit: Arc<Audit>) -> Result<()>
+where
+    S: Service<(), Response = Timestamp, Error: Into<BoxError>>,
+{
+    let mut samples = Vec::new();
+    let mut began = Instant::now();
+    loop {
+        let floor = audit.floor.load(Ordering::SeqCst);
+        let call = clock.ready().await.map_err(boxed)?.call(());
+        let value = call.await.map_err(boxed)?.get();
+        ensure!(value >= floor, "stale timestamp: got {value} after {}", floor - 1);
+        audit.floor.fetch_max(value.saturating_add(1), Ordering::SeqCst);
+
+        let now = Instant::now();
+        samples.push((value, now - began));
+        began = now;
+        if now >= end {
+            return audit.record(&mut samples);
+        }
+        if samples.len() == SAMPLES_PER_LOCK {
+            audit.record(&mut samples)?;
+            began = Instant::now();
+        }
+    }
+}
+
+fn boxed(error: impl Into<BoxError>) -> Error {
+    Error::from_boxed(error.into())
+}
+
+impl Audit {
+    fn record(&self, samples: &mut Vec<(u64, Duration)>) -> Result<()> {
+        let (mut seen, mut latencies) = (self.seen.lock().unwrap(), self.latencies.lock().unwrap());
+        for (value, latency) in samples.drain(..) {
+            ensure!(seen.insert(value), "repeated timestamp: got {value} twice");
+            latencies.record(latency.as_micros() as u64)?;
+        }
+        Ok(())
+    }
+}
+
+impl Row {
+    fn rate(&self) -> f64 {
+        self.latencies.len() as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "mode       timestamps/s  upstream requests  mean batch   p50 ms   p99 ms")?;
+        for (name, row) in [("direct", &self.direct), ("coalesced", &self.coalesced)] {
+            let (rate, requests) = (row.rate(), row.requests);
+            let batch = row.latencies.len() as f64 / requests as f64;
+            let [p50, p99] = [0.5, 0.99].map(|q| row.latencies.value_at_quantile(q) as f64 / 1e3);
+            writeln!(f, "{name:9} {rate:13.0} {requests:18} {batch:11.1} {p50:8.3} {p99:8.3}")?;
+        }
+        let gain = self.coalesced.rate() / self.direct.rate();
+        let total = self.direct.latencies.len() + self.coalesced.latencies.len();
+        writeln!(f, "{gain:.1}x the direct rate; all {total} timestamps were unique and fresh")
+    }
+}

@@ -1,0 +1,130 @@
+//! Loads a timestamp oracle over HTTP, first directly and then through the layer.
+//!
+//! ```text
+//! cargo run --release --example timelock
+//! cargo run --release --example timelock -- serve --listen 127.0.0.1:8421 --state ./oracle
+//! cargo run --release --example timelock -- --url http://127.0.0.1:8421
+//! ```
+//!
+//! [`oracle`], [`transport`] and [`load`] do not depend on each other; copy the one you need.
+
+mod load;
+mod oracle;
+mod transport;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{Args, Parser, Subcommand, value_parser};
+use tokio::net::TcpListener;
+use tower::ServiceExt;
+use tower_coalesce::Count;
+
+/// Loads a timestamp oracle over HTTP, first directly and then through tower-coalesce
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the oracle alone
+    Serve {
+        /// Address to listen on
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8421")]
+        listen: SocketAddr,
+        /// Folder for the oracle's state; created if missing
+        #[arg(long, value_name = "DIR")]
+        state: PathBuf,
+    },
+}
+
+#[derive(Args)]
+struct LoadArgs {
+    /// Concurrent callers
+    #[arg(long, default_value_t = 256, value_parser = value_parser!(u32).range(1..=100_000))]
+    callers: u32,
+    /// Length of each of the two runs
+    #[arg(long, default_value = "3", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// Base URL of an outside oracle; repeat for each node [default: an embedded oracle]
+    #[arg(long)]
+    url: Vec<String>,
+    /// Sequence to draw from
+    #[arg(long, default_value = "example")]
+    namespace: String,
+    /// Bearer token
+    #[arg(long, default_value = "omitted")]
+    token: String,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration> {
+    match text.parse()? {
+        seconds @ 0.001..=86_400.0 => Ok(Duration::from_secs_f64(seconds)),
+        _ => bail!("must be from 0.001 to 86400"),
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            let text = error.to_string();
+            let cause: Vec<_> = text.lines().map(str::trim).take_while(|l| !l.is_empty()).collect();
+            eprintln!("{}", cause.join(" "));
+            return ExitCode::from(2);
+        }
+    };
+    let result = match cli.command {
+        Some(Command::Serve { listen, state }) => serve(listen, &state).await,
+        // Returning, unlike dying of the signal, removes the temporary folder.
+        None => tokio::select! {
+            result = compare(cli.load) => result,
+            _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
+        },
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(listen: SocketAddr, state: &Path) -> Result<()> {
+    let app = oracle::app(state)?;
+    let listener =
+        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    println!("listening on http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener, app).await?)
+}
+
+async fn compare(args: LoadArgs) -> Result<()> {
+    let mut config = transport::Config::new(args.url, args.namespace, args.token);
+    let mut _state = None;
+    if config.nodes.is_empty() {
+        let app = oracle::app(_state.insert(tempfile::tempdir()?).path())?;
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        config.nodes.push(format!("http://{}", listener.local_addr()?));
+        tokio::spawn(axum::serve(listener, app).into_future());
+    }
+
+    // The full back-off rides out an election, but is too slow a way to learn of a wrong URL.
+    let probe = transport::Config { retries: config.nodes.len() as u32 + 2, ..config.clone() };
+    transport::timelock(&probe)?.oneshot(Count::ONE).await.map_err(anyhow::Error::from_boxed)?;
+
+    eprintln!("{} callers against {}", args.callers, config.nodes.join(", "));
+    let report = load::compare(transport::timelock(&config)?, args.callers, args.seconds).await?;
+    print!("{report}");
+    Ok(())
+}
