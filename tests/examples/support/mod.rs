@@ -1,0 +1,36 @@
+mod http;
+mod process;
+mod traffic;
+
+use std::time::Duration;
+
+pub use http::{Reply, post, serve};
+pub use process::{Process, example, fails_with, run};
+pub use traffic::Traffic;
+
+/// How long a test waits for what should happen promptly.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("timed out until {what}"));
+}
+
+/// A loopback port that is reserved for as long as this lives, and refuses connections.
+pub struct DeadPort(tokio::net::TcpSocket);
+
+impl DeadPort {
+    pub fn new() -> Self {
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        Self(socket)
+    }
+
+    pub fn url(&self, scheme: &str) -> String {
+        format!("{scheme}://{}", self.0.local_addr().unwrap())
+    }
+}

@@ -1,0 +1,59 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::{Output, Stdio};
+use std::sync::Mutex;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use super::PATIENCE;
+
+/// A command for an example, which is built first so that it is never out of date.
+pub fn example(name: &'static str) -> Command {
+    static BUILT: Mutex<BTreeMap<&str, PathBuf>> = Mutex::new(BTreeMap::new());
+    let mut built = BUILT.lock().unwrap();
+    let path = built.entry(name).or_insert_with(|| {
+        let build = escargot::CargoBuild::new().example(name).all_features().current_release();
+        build.run().unwrap().path().to_owned()
+    });
+    Command::new(path)
+}
+
+pub async fn run(command: &mut Command) -> Output {
+    let output = timeout(PATIENCE, command.kill_on_drop(true).output()).await;
+    output.expect("it does not end").unwrap_or_else(|error| panic!("{command:?}: {error}"))
+}
+
+/// Asserts that `command` fails with a single line, which holds `cause`.
+pub async fn fails_with(command: &mut Command, cause: &str) {
+    let output = run(command).await;
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success(), "{command:?} succeeded");
+    assert!(stderr.lines().count() == 1 && stderr.contains(cause), "{command:?} said: {stderr}");
+}
+
+/// A child process, killed when dropped.
+pub struct Process(Child);
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let child = command.kill_on_drop(true).spawn();
+        Self(child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")))
+    }
+
+    /// Starts a server that prints its URL, and returns that too.
+    pub async fn listening(command: &mut Command) -> (Self, String) {
+        let mut process = Self::start(command.stdout(Stdio::piped()));
+        let mut line = String::new();
+        let mut stdout = BufReader::new(process.0.stdout.as_mut().unwrap());
+        timeout(PATIENCE, stdout.read_line(&mut line)).await.unwrap().unwrap();
+        let url = line.trim().strip_prefix("listening on ").expect("it did not start");
+        (process, url.to_owned())
+    }
+
+    /// Sends SIGKILL, and waits for the end.
+    pub async fn kill(mut self) {
+        self.0.kill().await.unwrap();
+    }
+}
