@@ -12,6 +12,11 @@ pub(crate) fn contain<R>(f: impl FnOnce() -> R) -> Result<R, Panic> {
     catch_unwind(AssertUnwindSafe(f)).map_err(describe)
 }
 
+/// Runs destructors of the upstream's, whose panic concerns no caller.
+pub(crate) fn contain_drop(f: impl FnOnce()) {
+    contain(f).unwrap_or_else(crate::trace::panicked_in_drop);
+}
+
 /// Wakes each waker, even if an earlier one panics.
 pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
     for waker in wakers {

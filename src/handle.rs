@@ -9,6 +9,7 @@ use crate::call::{Call, WakerId};
 use crate::contain::wake_all;
 use crate::queue::{Answer, Joined, Key};
 use crate::shared::Shared;
+use crate::trace::Origin;
 use crate::{Count, Error};
 
 /// What all handles of one coalescer have in common. It is dropped with the last of them.
@@ -72,7 +73,8 @@ impl<L: Deref<Target = Link>> Handle<L> {
         self.unpark();
         let waker = self.ready.take();
         let waker_id = waker.as_ref().map(WakerId::of);
-        match shared.with(|queue| queue.join(count, waker)) {
+        let origin = Origin::current();
+        match shared.with(|queue| queue.join(count, waker, origin)) {
             Ok(Joined { ticket, is_first, worker }) => {
                 let call = Call::waiting(shared, ticket, waker_id);
                 if let (true, Some(summon)) = (is_first, &self.link.host) {

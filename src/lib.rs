@@ -115,6 +115,9 @@
 //!
 //! - `tokio` (default): [`CoalesceLayer`] implements `Layer`, and spawns its worker on Tokio.
 //!   Without it, use [`CoalesceLayer::pair`].
+//! - `tracing`: a `coalesced_request` span for each upstream request, with its count and outcome,
+//!   that follows from the spans of its callers; and a warning for a regression, a panic and
+//!   closing. Nothing is logged per call.
 //!
 //! [Tower]: https://github.com/tower-rs/tower
 //! [`allow_unordered`]: CoalesceLayer::allow_unordered
@@ -160,6 +163,8 @@ mod worker;
 
 mod contain;
 mod sync;
+#[cfg_attr(not(feature = "tracing"), path = "trace_off.rs")]
+mod trace;
 
 pub use count::Count;
 pub use error::{Error, ErrorKind};

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use pin_project::pin_project;
 use tower_service::Service;
 
-use crate::contain::contain;
+use crate::contain::{contain, contain_drop};
 use crate::error::BoxError;
 use crate::grant::Grant;
 use crate::queue::Answer;
@@ -27,12 +27,12 @@ impl<S: Service<Count>> Upstream<S> {
 
     pub(crate) fn drop_request(self: Pin<&mut Self>) {
         // The assignment takes effect even if dropping the old value panics.
-        let _ = contain(|| self.project().request.set(None));
+        contain_drop(|| self.project().request.set(None));
     }
 
     pub(crate) fn shut_down(mut self: Pin<&mut Self>) {
         self.as_mut().drop_request();
-        let _ = contain(|| *self.project().service = None);
+        contain_drop(|| *self.project().service = None);
     }
 }
 

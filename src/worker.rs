@@ -6,10 +6,11 @@ use std::task::{Context, Poll, ready};
 use pin_project::{pin_project, pinned_drop};
 use tower_service::Service;
 
-use crate::contain::contain;
+use crate::contain::contain_drop;
 use crate::error::BoxError;
 use crate::queue::{Step, Wakers};
 use crate::shared::Shared;
+use crate::trace::{self, RequestSpan};
 use crate::upstream::Upstream;
 use crate::{Count, Error, Ordinal, Range};
 
@@ -26,12 +27,18 @@ pub struct Worker<S: Service<Count>> {
     shared: Arc<Shared>,
     #[pin]
     upstream: Upstream<S>,
+    span: RequestSpan,
     wakers: Wakers,
 }
 
 impl<S: Service<Count>> Worker<S> {
     pub(crate) fn new(shared: Arc<Shared>, service: S) -> Self {
-        Self { shared, upstream: Upstream::new(service), wakers: Wakers::default() }
+        Self {
+            shared,
+            upstream: Upstream::new(service),
+            span: RequestSpan::default(),
+            wakers: Wakers::default(),
+        }
     }
 
     /// Drops the request if the queue no longer wants it.
@@ -42,6 +49,7 @@ impl<S: Service<Count>> Worker<S> {
             return step;
         }
         this.upstream.drop_request();
+        this.span.end_without_reply();
         this.shared.with(|queue| {
             queue.request_dropped();
             queue.step()
@@ -50,8 +58,18 @@ impl<S: Service<Count>> Worker<S> {
 
     fn close(self: Pin<&mut Self>, error: &Error) -> Step {
         let this = self.project();
-        this.shared.answer(this.wakers, |queue, wakers| queue.close(error, wakers));
+        if this.shared.answer(this.wakers, |queue, wakers| queue.close(error, wakers)) {
+            trace::closed(error);
+        }
         Step::Exit
+    }
+
+    fn shut_down(self: Pin<&mut Self>) {
+        let this = self.project();
+        this.upstream.shut_down();
+        this.span.end_without_reply();
+        // Handles may live on, and must not keep the worker's task allocated.
+        let _waker = this.shared.with(|queue| queue.take_worker_waker());
     }
 }
 
@@ -99,7 +117,9 @@ where
         }
         // Sealing comes before sending, so everybody counted called before the request left.
         let (count, step) = this.shared.with(|queue| (queue.seal(this.wakers), queue.step()));
-        if let Some(Err(error)) = count.map(|count| this.upstream.send(count)) {
+        let Some(count) = count else { return Poll::Ready(step) };
+        this.span.begin(count, this.shared);
+        if let Err(error) = this.span.in_scope(|| this.upstream.send(count)) {
             this.shared.with(|queue| queue.request_failed_to_start());
             return Poll::Ready(self.close(&error));
         }
@@ -108,12 +128,13 @@ where
 
     fn poll_receive(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Step> {
         let this = self.project();
-        let reply = ready!(this.upstream.poll_reply(cx));
+        let reply = ready!(this.span.in_scope(|| this.upstream.poll_reply(cx)));
         let (reply, step) = this
             .shared
             .answer(this.wakers, |queue, wakers| (queue.reply(reply, wakers), queue.step()));
+        this.span.end(&reply);
         // This may be the last reference to the upstream's error.
-        let _ = contain(|| drop(reply));
+        contain_drop(|| drop(reply));
         Poll::Ready(step)
     }
 }
@@ -128,11 +149,11 @@ where
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let step = self.as_mut().take_turn(cx);
-        let this = self.project();
+        let this = self.as_mut().project();
         this.wakers.wake();
         match step {
             Step::Exit => {
-                this.upstream.shut_down();
+                self.shut_down();
                 return Poll::Ready(());
             }
             Step::Idle => this.wakers.shrink(),
@@ -146,10 +167,8 @@ where
 impl<S: Service<Count>> PinnedDrop for Worker<S> {
     fn drop(mut self: Pin<&mut Self>) {
         self.as_mut().close(&Error::closed("the worker was dropped"));
-        let this = self.project();
-        this.wakers.wake();
-        this.upstream.shut_down();
-        let _waker = this.shared.with(|queue| queue.take_worker_waker());
+        self.as_mut().project().wakers.wake();
+        self.shut_down();
     }
 }
 

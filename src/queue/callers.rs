@@ -3,6 +3,7 @@
 use std::task::{Poll, Waker};
 
 use super::{Answer, Flight, Key, Queue, Ticket};
+use crate::trace::Origin;
 use crate::{Count, Error};
 
 pub(crate) struct Joined {
@@ -57,13 +58,14 @@ impl Queue {
         &mut self,
         count: Count,
         waker: Option<Waker>,
+        origin: Origin,
     ) -> Result<Joined, (Error, Option<Waker>)> {
         self.stats.calls += 1;
         if let Some(error) = &self.closed {
             return Err((error.clone(), waker));
         }
         let is_first = self.line.waiting() == 0;
-        let ticket = self.line.join(count.min(self.settings.max_batch), waker);
+        let ticket = self.line.join(count.min(self.settings.max_batch), waker, origin);
         let worker = self.worker.take_if(|_| is_first);
         Ok(Joined { ticket, is_first, worker })
     }

@@ -6,6 +6,7 @@ use super::list::List;
 use super::slab::Key;
 use super::{Answer, Ticket};
 use crate::Count;
+use crate::trace::Origin;
 
 /// Waiting callers are linked. Answered ones are not, and stay until their future lets go.
 pub(super) struct Line {
@@ -25,6 +26,8 @@ pub(super) struct Caller {
     wants: Count,
     pub(super) waker: Option<Waker>,
     pub(super) answer: Option<Answer>,
+    #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
+    origin: Origin,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,10 +67,10 @@ impl Line {
     }
 
     #[inline]
-    pub(super) fn join(&mut self, wants: Count, waker: Option<Waker>) -> Ticket {
+    pub(super) fn join(&mut self, wants: Count, waker: Option<Waker>, origin: Origin) -> Ticket {
         let number = self.next_number;
         self.next_number += 1;
-        let key = self.callers.push_back(Caller { number, wants, waker, answer: None });
+        let key = self.callers.push_back(Caller { number, wants, waker, answer: None, origin });
         self.waiting.add(wants);
         self.first_uncounted.get_or_insert(key);
         Ticket { key, number }
@@ -109,6 +112,12 @@ impl Line {
             wakers.extend(caller.waker.take());
             self.stop_waiting(key);
         }
+    }
+
+    #[cfg(feature = "tracing")]
+    pub(super) fn counted_origins(&self) -> impl Iterator<Item = &Origin> {
+        let keys = std::iter::successors(self.callers.first(), |&key| self.callers.after(key));
+        keys.take(self.counted()).map(|key| &self.callers[key].origin)
     }
 
     pub(super) fn caller(&mut self, key: Key) -> &mut Caller {
