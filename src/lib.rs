@@ -156,7 +156,7 @@ mod shared;
 // The worker that drives.
 #[cfg(feature = "tokio")]
 mod host;
-#[cfg(feature = "tokio")]
+#[cfg(all(feature = "tokio", not(all(test, coalesce_loom))))]
 mod runtime;
 mod upstream;
 mod worker;
@@ -165,6 +165,11 @@ mod contain;
 mod sync;
 #[cfg_attr(not(feature = "tracing"), path = "trace_off.rs")]
 mod trace;
+
+#[cfg(all(test, coalesce_loom))]
+mod models;
+#[cfg(all(test, coalesce_loom))]
+use models::runtime;
 
 pub use count::Count;
 pub use error::{Error, ErrorKind};

@@ -1,0 +1,156 @@
+//! Races around a worker from `pair`.
+
+use std::num::NonZeroUsize;
+
+use loom::thread::{self, JoinHandle};
+
+use super::*;
+use crate::{CoalesceLayer, ErrorKind, Worker};
+
+fn pair() -> (Arc<Oracle>, Coalesce<u64>, Pin<Box<Worker<Upstream>>>) {
+    pair_with(CoalesceLayer::new())
+}
+
+fn pair_with_room_for_one() -> (Arc<Oracle>, Coalesce<u64>, Pin<Box<Worker<Upstream>>>) {
+    pair_with(CoalesceLayer::new().max_queued(NonZeroUsize::MIN))
+}
+
+fn pair_with(
+    layer: CoalesceLayer<Upstream>,
+) -> (Arc<Oracle>, Coalesce<u64>, Pin<Box<Worker<Upstream>>>) {
+    let (oracle, upstream) = Oracle::new();
+    let (clock, worker) = layer.pair(upstream);
+    (oracle, clock, Box::pin(worker))
+}
+
+fn run(worker: Pin<Box<Worker<Upstream>>>) -> JoinHandle<()> {
+    thread::spawn(|| block_on(worker))
+}
+
+fn finish(oracle: &Oracle, clock: Coalesce<u64>, worker: JoinHandle<()>) {
+    drop(clock);
+    worker.join().unwrap();
+    oracle.assert_released();
+}
+
+#[test]
+fn call_racing_a_reply_is_served_and_fresh() {
+    model(|| {
+        let (oracle, mut clock, worker) = pair();
+        let a = clock.call(());
+        let worker = run(worker);
+        thread::yield_now();
+        let other_client = oracle.take(1);
+        let b = fresh(&clock);
+        assert!(b > other_client && b > block_on(a).unwrap());
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
+fn first_poll_racing_the_answer_loses_no_wake_up() {
+    model(|| {
+        let (oracle, mut clock, worker) = pair();
+        let worker = run(worker);
+        block_on(async {
+            let (a, b) = (ready_call(&mut clock).await, ready_call(&mut clock).await);
+            // Waiting for B uses up the wake-up that was meant for A.
+            assert!(b.await.unwrap() > a.await.unwrap());
+        });
+        // This one is awaited by another task than the one that saw ready.
+        let moved = block_on(ready_call(&mut clock));
+        block_on(moved).unwrap();
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
+fn cancellation_racing_seal_and_delivery_harms_nobody() {
+    model(|| {
+        let (oracle, mut clock, worker) = pair();
+        let (a, b) = (clock.call(()), clock.call(()));
+        let worker = run(worker);
+        let canceller = thread::spawn(|| drop(a));
+        block_on(b).unwrap();
+        canceller.join().unwrap();
+        let stats = clock.stats();
+        assert_eq!((stats.requests, stats.queued, stats.abandoned_requests), (1, 0, 0));
+        assert_eq!(oracle.last.load(SeqCst), 1 + stats.discarded_values);
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
+fn last_cancellation_racing_a_new_call_clears_a_hung_request() {
+    model(|| {
+        let (oracle, mut clock, mut worker) = pair();
+        oracle.hang_next.store(true, SeqCst);
+        let a = clock.call(());
+        assert!(poll_once(&mut worker).is_pending());
+        let worker = run(worker);
+        let canceller = thread::spawn(|| drop(a));
+        assert_eq!(fresh(&clock), 2);
+        canceller.join().unwrap();
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
+fn parked_handle_racing_a_seal_gets_the_room() {
+    model(|| {
+        let (oracle, mut clock, worker) = pair_with_room_for_one();
+        let _fills = clock.call(());
+        let worker = run(worker);
+        assert_eq!(fresh(&clock), 2);
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
+fn parked_handle_racing_a_cancellation_gets_the_room_past_an_idle_one() {
+    model(|| {
+        let (oracle, mut clock, mut worker) = pair_with_room_for_one();
+        oracle.hang_next.store(true, SeqCst);
+        let hung = clock.call(());
+        assert!(poll_once(&mut worker).is_pending());
+        let (fills, mut idle) = (clock.call(()), clock.clone());
+        assert!(poll_once(&mut poll_fn(|cx| idle.poll_ready(cx))).is_pending());
+
+        let worker = run(worker);
+        let canceller = thread::spawn(|| drop(fills));
+        block_on(poll_fn(|cx| clock.poll_ready(cx))).unwrap();
+        canceller.join().unwrap();
+        drop((hung, idle));
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
+fn calls_racing_the_close_all_resolve() {
+    model(|| {
+        let (oracle, clock, worker) = pair_with_room_for_one();
+        let refused = |clock: Coalesce<u64>| block_on(clock.fresh()).unwrap_err().kind();
+        let callers = [clock.clone(), clock.clone()].map(|c| thread::spawn(move || refused(c)));
+        drop(worker);
+        assert_eq!(callers.map(|caller| caller.join().unwrap()), [ErrorKind::Closed; 2]);
+        let mut clock = clock;
+        assert!(matches!(poll_once(&mut poll_fn(|cx| clock.poll_ready(cx))), Poll::Ready(Err(_))));
+        oracle.assert_released();
+    });
+}
+
+#[test]
+fn dropping_the_last_handle_ends_the_worker_after_the_answer() {
+    model(|| {
+        let (oracle, mut clock, worker) = pair();
+        let worker = run(worker);
+        let other = clock.clone();
+        let dropper = thread::spawn(|| drop(other));
+        let call = clock.call(());
+        drop(clock);
+        assert_eq!(block_on(call).unwrap(), 1);
+        dropper.join().unwrap();
+        worker.join().unwrap();
+        oracle.assert_released();
+    });
+}
