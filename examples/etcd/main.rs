@@ -1,0 +1,56 @@
+//! Timestamps from an etcd cluster, which outlives any one machine. The part to copy is
+//! [`transport`].
+//!
+//! ```text
+//! peers=m1=http://127.0.0.1:12380,m2=http://127.0.0.1:22380,m3=http://127.0.0.1:32380
+//! for i in 1 2 3; do
+//!   etcd --name m$i --initial-cluster $peers --auto-compaction-retention 5m \
+//!     --listen-peer-urls http://127.0.0.1:${i}2380 \
+//!     --initial-advertise-peer-urls http://127.0.0.1:${i}2380 \
+//!     --listen-client-urls http://127.0.0.1:${i}2379 \
+//!     --advertise-client-urls http://127.0.0.1:${i}2379 &
+//! done
+//! cargo run --example etcd -- http://127.0.0.1:{1,2,3}2379
+//! ```
+//!
+//! # When the values are safe
+//!
+//! As long as all URLs belong to one cluster, all clients use the same block size, and the
+//! revision never falls, as it does when a snapshot is restored. Crashes and elections are
+//! harmless. Values are sparse. Each request adds a revision, so turn on auto-compaction, or the
+//! cluster fills up and refuses writes.
+
+mod transport;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use futures::future::try_join_all;
+use tower::Layer;
+use tower_coalesce::CoalesceLayer;
+
+/// Takes 100 timestamps from etcd at once
+#[derive(Parser)]
+struct Args {
+    /// The client URL of each member, such as http://127.0.0.1:2379
+    #[arg(required = true)]
+    members: Vec<String>,
+    /// The key to overwrite; all keys of a cluster draw from one sequence
+    #[arg(long, default_value = "timestamps")]
+    key: String,
+}
+
+async fn run(args: Args) -> Result<()> {
+    let clock = CoalesceLayer::new().layer(transport::revisions(&args.members, &args.key)?);
+
+    let stamps = try_join_all((0..100).map(|_| clock.fresh())).await?;
+    println!("timestamps {} to {}; requests: {}", stamps[0], stamps[99], clock.stats().requests);
+    Ok(())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let result = run(Args::parse()).await.inspect_err(|error| eprintln!("error: {error:#}"));
+    result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,16 @@
+//! A type of your own that the layer can allocate.
+
+use tower_coalesce::Ordinal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OrderId(pub i64);
+
+impl Ordinal for OrderId {
+    fn to_ordinal(self) -> u64 {
+        self.0.to_ordinal()
+    }
+
+    fn from_ordinal(ordinal: u64) -> Option<Self> {
+        i64::from_ordinal(ordinal).map(Self)
+    }
+}
