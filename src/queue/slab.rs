@@ -85,6 +85,8 @@ impl<T> Slab<T> {
     /// Halves the slots. The removals that left three quarters of them vacant pay for it.
     #[cold]
     fn shrink(&mut self) {
+        #[cfg(test)]
+        super::growth::count_steps(self.slots.len());
         let keep = RETAINED.max(self.slots.len() / 2);
         let cut = (keep..).zip(self.slots.drain(keep..));
         self.stragglers
@@ -123,6 +125,8 @@ impl<T> Index<Key> for Slab<T> {
 
     #[inline]
     fn index(&self, key: Key) -> &T {
+        #[cfg(test)]
+        super::growth::count_steps(1);
         match self.slots.get(key.index()) {
             Some(Slot::Taken(value)) => value,
             _ => straggler(&self.stragglers, key),
@@ -133,6 +137,8 @@ impl<T> Index<Key> for Slab<T> {
 impl<T> IndexMut<Key> for Slab<T> {
     #[inline]
     fn index_mut(&mut self, key: Key) -> &mut T {
+        #[cfg(test)]
+        super::growth::count_steps(1);
         match self.slots.get_mut(key.index()) {
             Some(Slot::Taken(value)) => value,
             _ => straggler_mut(&mut self.stragglers, key),
