@@ -2,6 +2,10 @@
 
 mod support;
 
+mod axum_service;
+mod etcd_store;
+mod postgres_store;
+mod redis_store;
 mod timelock_command;
 mod timelock_oracle;
 mod timelock_transport;

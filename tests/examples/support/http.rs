@@ -16,6 +16,10 @@ pub async fn serve(app: Router) -> String {
     url
 }
 
+pub async fn get(url: &str) -> Reply {
+    send(Request::get(url).body(Body::empty()).unwrap()).await
+}
+
 pub async fn post(url: &str, body: &str) -> Reply {
     let request = Request::post(url).header("authorization", "Bearer omitted");
     send(request.body(Body::from(body.to_owned())).unwrap()).await

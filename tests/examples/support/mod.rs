@@ -1,11 +1,13 @@
 mod http;
 mod process;
+mod proxy;
 mod traffic;
 
 use std::time::Duration;
 
-pub use http::{Reply, post, serve};
-pub use process::{Process, example, fails_with, run};
+pub use http::{Reply, get, post, serve};
+pub use process::{Process, example, fails_with, prints, run};
+pub use proxy::Proxy;
 pub use traffic::Traffic;
 
 /// How long a test waits for what should happen promptly.
@@ -21,13 +23,21 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 }
 
 /// A loopback port that is reserved for as long as this lives, and refuses connections.
+///
+/// On Linux a server that is told its number can listen on it, again and again, with no moment at
+/// which another test could take it.
 pub struct DeadPort(tokio::net::TcpSocket);
 
 impl DeadPort {
     pub fn new() -> Self {
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         Self(socket)
+    }
+
+    pub fn number(&self) -> u16 {
+        self.0.local_addr().unwrap().port()
     }
 
     pub fn url(&self, scheme: &str) -> String {

@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::process::{Output, Stdio};
+use std::process::{ExitStatus, Output, Stdio};
 use std::sync::Mutex;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::PATIENCE;
+use super::{PATIENCE, until};
 
 /// A command for an example, which is built first so that it is never out of date.
 pub fn example(name: &'static str) -> Command {
@@ -23,6 +23,13 @@ pub fn example(name: &'static str) -> Command {
 pub async fn run(command: &mut Command) -> Output {
     let output = timeout(PATIENCE, command.kill_on_drop(true).output()).await;
     output.expect("it does not end").unwrap_or_else(|error| panic!("{command:?}: {error}"))
+}
+
+/// Asserts that `command` succeeds, and returns its standard output.
+pub async fn prints(command: &mut Command) -> String {
+    let output = run(command).await;
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Asserts that `command` fails with a single line, which holds `cause`.
@@ -50,6 +57,22 @@ impl Process {
         timeout(PATIENCE, stdout.read_line(&mut line)).await.unwrap().unwrap();
         let url = line.trim().strip_prefix("listening on ").expect("it did not start");
         (process, url.to_owned())
+    }
+
+    /// Waits until `is_up`, and fails at once if the process ends first.
+    pub async fn until_up(&mut self, mut is_up: impl AsyncFnMut() -> bool) {
+        until("the server is up", async || {
+            assert_eq!(self.0.try_wait().unwrap(), None, "the server ended");
+            is_up().await
+        })
+        .await;
+    }
+
+    /// Sends a signal such as `TERM`, and waits for the end.
+    pub async fn stop(mut self, signal: &str) -> ExitStatus {
+        let id = self.0.id().unwrap().to_string();
+        prints(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &id])).await;
+        timeout(PATIENCE, self.0.wait()).await.expect("it does not end").unwrap()
     }
 
     /// Sends SIGKILL, and waits for the end.
