@@ -1,0 +1,89 @@
+//! The real upstreams, each on a free loopback port, reached through the examples' transports.
+
+#[path = "../../examples/timelock/oracle/mod.rs"]
+mod oracle;
+#[path = "../../examples/redis/transport.rs"]
+mod redis;
+#[path = "../../examples/timelock/transport/mod.rs"]
+mod timelock;
+
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::common::Upstream;
+
+pub struct Servers {
+    oracle: SocketAddr,
+    redis: Option<Redis>,
+    _oracle_runtime: Runtime,
+    _state: TempDir,
+}
+
+struct Redis {
+    address: SocketAddr,
+    process: Child,
+}
+
+impl Servers {
+    pub fn start() -> Result<Self> {
+        let state = tempfile::tempdir()?;
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+        let oracle = listener.local_addr()?;
+        runtime.spawn(axum::serve(listener, oracle::app(state.path())?).into_future());
+        let redis = Redis::start(state.path())?;
+        Ok(Self { oracle, redis, _oracle_runtime: runtime, _state: state })
+    }
+
+    pub fn has_redis(&self) -> bool {
+        self.redis.is_some()
+    }
+
+    pub fn http(&self) -> impl Upstream {
+        let nodes = vec![format!("http://{}", self.oracle)];
+        timelock::timelock(&timelock::Config::new(nodes, "bench".into(), "omitted".into())).unwrap()
+    }
+
+    pub fn redis(&self) -> impl Upstream {
+        let address = self.redis.as_ref().expect("Redis runs").address;
+        redis::counter(&format!("redis://{address}"), "bench").unwrap()
+    }
+}
+
+impl Redis {
+    /// Runs without persistence, so that the disk does not drown out the contestants. `None` if
+    /// Redis is not installed.
+    fn start(folder: &Path) -> Result<Option<Self>> {
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let process = Command::new("redis-server")
+            .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""])
+            .current_dir(folder)
+            .stdout(Stdio::null())
+            .spawn();
+        let redis = match process {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            process => Self { address, process: process? },
+        };
+        let start = Instant::now();
+        while TcpStream::connect(address).is_err() {
+            ensure!(start.elapsed() < Duration::from_secs(10), "Redis does not start");
+            thread::sleep(Duration::from_millis(10));
+        }
+        Ok(Some(redis))
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
