@@ -1,6 +1,9 @@
 //! A coalescer whose worker, callers and upstream are all stepped by hand.
 
 mod counter;
+mod hook;
+mod probe;
+mod scheduler;
 mod script;
 
 use std::error::Error as StdError;
@@ -15,6 +18,9 @@ use tower_coalesce::future::{RangeFuture, ResponseFuture};
 use tower_coalesce::{Coalesce, CoalesceLayer, Count, Error, Stats, Worker};
 
 pub use counter::Counter;
+pub use hook::{Event, hooked};
+pub use probe::Probe;
+pub use scheduler::Scheduler;
 pub use script::{Fault, Script, Upstream};
 
 pub type Call = Spawn<ResponseFuture<u64>>;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
-use std::{cell::Cell, marker::PhantomData, mem, thread};
+use std::{cell::Cell, marker::PhantomData, mem, panic, thread};
 
 use tower::{BoxError, Service};
 use tower_coalesce::{Count, Range};
@@ -122,7 +122,10 @@ fn strikes(state: &Mutex<State>, fault: Fault) -> bool {
 }
 
 fn maybe_panic(state: &Mutex<State>, fault: Fault) {
-    assert!(!strikes(state, fault), "injected {fault:?}");
+    if strikes(state, fault) {
+        // Bypasses the panic hook, whose output would bury a real failure.
+        panic::resume_unwind(Box::new(format!("injected {fault:?}")));
+    }
 }
 
 impl Service<Count> for Upstream {
