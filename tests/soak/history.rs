@@ -1,0 +1,65 @@
+//! What a round records.
+
+use tower_coalesce::ErrorKind;
+
+#[derive(Default)]
+pub struct History {
+    pub calls: Vec<Call>,
+    pub requests: Vec<Request>,
+    /// Those that struck, and not those that were only planned.
+    pub faults: Vec<Fault>,
+    pub abandoned_requests: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Call {
+    /// The shared counter just before the call: all values up to here had been granted already.
+    pub floor: u64,
+    pub wants: u32,
+    pub found_queue_full: bool,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Unanswered,
+    Served { first: u64, last: u64 },
+    Failed(ErrorKind),
+    Cancelled,
+}
+
+/// The life of an upstream future, in ticks of its own coalescer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Request {
+    pub coalescer: usize,
+    pub began: u64,
+    /// `None` if it was never dropped.
+    pub ended: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Unready,
+    Short,
+    Long,
+    Backward,
+    Error,
+    Panic,
+    PanicInDrop,
+    Hang,
+    Close,
+}
+
+impl Fault {
+    pub const ALL: [Self; 9] = [
+        Self::Unready,
+        Self::Short,
+        Self::Long,
+        Self::Backward,
+        Self::Error,
+        Self::Panic,
+        Self::PanicInDrop,
+        Self::Hang,
+        Self::Close,
+    ];
+}
