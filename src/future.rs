@@ -44,6 +44,7 @@ impl<T> RangeFuture<T> {
 impl<T: Ordinal> Future for ResponseFuture<T> {
     type Output = Result<T, Error>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.call.poll(cx).map(|answer| answer?.first_value())
     }
@@ -52,6 +53,7 @@ impl<T: Ordinal> Future for ResponseFuture<T> {
 impl<T: Ordinal> Future for RangeFuture<T> {
     type Output = Result<Range<T>, Error>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.0.call.poll(cx).map(|answer| answer?.to_range())
     }

@@ -7,9 +7,8 @@ use std::task::{Context, Poll, Waker, ready};
 
 use crate::call::{Call, WakerId};
 use crate::contain::wake_all;
-use crate::queue::{Answer, Joined, Key};
+use crate::queue::{Answer, First, Key};
 use crate::shared::Shared;
-use crate::trace::Origin;
 use crate::{Count, Error};
 
 /// What all handles of one coalescer have in common. It is dropped with the last of them.
@@ -44,6 +43,18 @@ impl Link {
         let mut call = handle.call(&*self.shared, count);
         poll_fn(|cx| call.poll(cx)).await
     }
+
+    #[cold]
+    fn unpark(&self, place: Key) {
+        let _waker = self.shared.with(|queue| queue.unpark(place));
+    }
+
+    fn start_worker(&self, First { worker }: First) {
+        if let Some(summon) = &self.host {
+            summon();
+        }
+        wake_all(worker);
+    }
 }
 
 impl Drop for Link {
@@ -59,32 +70,29 @@ impl<L: Deref<Target = Link>> Handle<L> {
 
     #[inline]
     pub(crate) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let readiness =
-            if self.link.shared.is_admitting() { Ok(()) } else { ready!(self.ask_queue(cx)) };
-        self.unpark();
-        readiness?;
+        if self.link.shared.is_admitting() {
+            self.unpark();
+        } else {
+            let readiness = ready!(self.ask_queue(cx));
+            self.unpark();
+            readiness?;
+        }
         self.ready.get_or_insert_with(|| cx.waker().clone());
         Poll::Ready(Ok(()))
     }
 
     /// `shared` is this handle's own, in the form in which the call is to keep it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call<P: Deref<Target = Shared>>(&mut self, shared: P, count: Count) -> Call<P> {
         self.unpark();
         let waker = self.ready.take();
-        let waker_id = waker.as_ref().map(WakerId::of);
-        let origin = Origin::current();
-        match shared.with(|queue| queue.join(count, waker, origin)) {
-            Ok(Joined { ticket, is_first, worker }) => {
-                let call = Call::waiting(shared, ticket, waker_id);
-                if let (true, Some(summon)) = (is_first, &self.link.host) {
-                    summon();
-                }
-                wake_all(worker);
-                call
-            }
-            Err((error, _waker)) => Call::Refused(error),
+        let waker_id = waker.as_ref().map(WakerId::of).unwrap_or_default();
+        let mut first = None;
+        let ticket = shared.join(count, waker, &mut first);
+        if let Some(first) = first {
+            self.link.start_worker(first);
         }
+        Call::new(shared, ticket, waker_id)
     }
 
     #[cold]
@@ -101,7 +109,7 @@ impl<L: Deref<Target = Link>> Handle<L> {
     #[inline]
     fn unpark(&mut self) {
         if let Some(place) = self.parked.take() {
-            let _waker = self.link.shared.with(|queue| queue.unpark(place));
+            self.link.unpark(place);
         }
     }
 }

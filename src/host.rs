@@ -40,7 +40,8 @@ struct Task<S: Service<Count>> {
 }
 
 impl<S: Service<Count>> Host<S> {
-    pub(crate) fn new(shared: Arc<Shared>, worker: Worker<S>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, upstream: S) -> Self {
+        let worker = Worker::new(shared.clone(), upstream, runtime::defer);
         Self {
             shared,
             worker: Mutex::new(Box::pin(worker)),

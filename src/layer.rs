@@ -121,7 +121,8 @@ impl<S> CoalesceLayer<S> {
         T: Ordinal,
     {
         let shared = self.shared::<T>();
-        (Coalesce::new(Link::new(shared.clone(), None)), Worker::new(shared, upstream))
+        let worker = Worker::new(shared.clone(), upstream, |cx| cx.waker().wake_by_ref());
+        (Coalesce::new(Link::new(shared, None)), worker)
     }
 
     fn shared<T: Ordinal>(&self) -> Arc<Shared> {
@@ -152,8 +153,7 @@ where
 
     fn layer(&self, upstream: S) -> Coalesce<T> {
         let shared = self.shared::<T>();
-        let worker = Worker::new(shared.clone(), upstream);
-        let host = Arc::new(crate::host::Host::new(shared.clone(), worker));
+        let host = Arc::new(crate::host::Host::new(shared.clone(), upstream));
         Coalesce::new(Link::new(shared, Some(Box::new(move || host.summon()))))
     }
 }

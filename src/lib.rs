@@ -104,6 +104,13 @@
 //!     outlives its runtime. Once every handle is dropped, outstanding futures are still answered;
 //!     then the upstream is dropped.
 //!
+//! # Regrouping
+//!
+//! Callers who call again as soon as they are answered tend to split into two groups that take
+//! turns, so that each waits two round trips. To merge them, the worker may hold the next request
+//! for a few turns of the scheduler after it has answered several callers. It stops doing so where
+//! that does not pay. This is no promise, and there is no setting for it.
+//!
 //! # Several runtimes
 //!
 //! A call that finds nobody waiting moves the worker to its own runtime, so a `static` coalescer
@@ -156,6 +163,7 @@ mod shared;
 // The worker that drives.
 #[cfg(feature = "tokio")]
 mod host;
+mod regroup;
 #[cfg(all(feature = "tokio", not(all(test, coalesce_loom))))]
 mod runtime;
 mod upstream;

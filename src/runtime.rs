@@ -1,5 +1,8 @@
 //! The little that the layer needs of Tokio.
 
+use std::pin::pin;
+use std::task::Context;
+
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 pub(crate) use tokio::runtime::Id;
@@ -24,4 +27,10 @@ impl Runtime {
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.0.spawn(task);
     }
+}
+
+/// Wakes the current task once the others of its thread have run. Only for tasks that Tokio itself
+/// polls: under another executor that blocks a Tokio thread, the wake-up would never come.
+pub(crate) fn defer(cx: &mut Context<'_>) {
+    let _ = pin!(tokio::task::yield_now()).poll(cx);
 }

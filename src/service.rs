@@ -86,10 +86,12 @@ impl<T: Ordinal> Service<()> for Coalesce<T> {
     type Error = Error;
     type Future = ResponseFuture<T>;
 
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.handle.poll_ready(cx)
     }
 
+    #[inline]
     fn call(&mut self, (): ()) -> Self::Future {
         ResponseFuture::new(self.handle.call_owned(Count::ONE))
     }
@@ -100,10 +102,12 @@ impl<T: Ordinal> Service<Count> for CoalesceRanges<T> {
     type Error = Error;
     type Future = RangeFuture<T>;
 
+    #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.handle.poll_ready(cx)
     }
 
+    #[inline]
     fn call(&mut self, count: Count) -> Self::Future {
         RangeFuture::new(self.handle.call_owned(count))
     }

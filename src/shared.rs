@@ -1,8 +1,16 @@
 //! The queue under its lock, and two facts about it that can be read without.
 
-use crate::queue::{Queue, Ticket, Wakers};
-use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use std::task::Waker;
 
+use crate::Count;
+use crate::grant::Grant;
+use crate::queue::{First, Queue, Ticket, Wakers};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::trace::Origin;
+
+/// Threads pass the lock's cache line back and forth on every call. So the queue's fields are laid
+/// out, with `repr(C)`, such that all that a call writes lies on that line too.
+#[repr(C)]
 pub(crate) struct Shared {
     queue: Mutex<Queue>,
     hints: Hints,
@@ -37,6 +45,21 @@ impl Shared {
             self.hints.admitting.store(!was_admitting, Ordering::Relaxed);
         }
         result
+    }
+
+    pub(crate) fn join(
+        &self,
+        count: Count,
+        waker: Option<Waker>,
+        first: &mut Option<First>,
+    ) -> Ticket {
+        let origin = Origin::current();
+        self.with(|queue| queue.join(count, waker, origin, first))
+    }
+
+    /// Changes no hint.
+    pub(crate) fn collect_grant(&self, ticket: Ticket) -> Option<Grant> {
+        self.queue.lock().collect_grant(ticket)
     }
 
     /// Like [`with`](Self::with), for an `f` that may answer callers.

@@ -1,6 +1,6 @@
 //! The synchronisation primitives, which the loom models swap for loom's.
 
-use std::sync::PoisonError;
+use std::sync::{PoisonError, TryLockError};
 
 #[cfg(all(test, coalesce_loom))]
 use loom::sync as imp;
@@ -10,6 +10,9 @@ use std::sync as imp;
 pub(crate) use imp::MutexGuard;
 pub(crate) use imp::atomic::{AtomicBool, AtomicU64, Ordering};
 
+const TRIES_BEFORE_SLEEPING: usize = 8;
+const SPINS_BETWEEN_TRIES: usize = 64;
+
 /// A mutex that ignores poisoning, so that destructors can use it during a panic.
 pub(crate) struct Mutex<T>(imp::Mutex<T>);
 
@@ -18,16 +21,38 @@ impl<T> Mutex<T> {
         Self(imp::Mutex::new(value))
     }
 
+    #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        // Loom would explore every try, to no end.
+        if cfg!(coalesce_loom) {
+            return self.lock_or_sleep();
+        }
+        self.try_lock().unwrap_or_else(|| self.lock_contended())
     }
 
-    #[cfg(feature = "tokio")]
+    #[inline]
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         match self.0.try_lock() {
             Ok(guard) => Some(guard),
-            Err(std::sync::TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(std::sync::TryLockError::WouldBlock) => None,
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
         }
+    }
+
+    /// The standard mutex spins by reading the lock, which takes the holder's cache line away from
+    /// it, and then soon sleeps. Staying away for a microsecond or two is much cheaper.
+    #[cold]
+    fn lock_contended(&self) -> MutexGuard<'_, T> {
+        for _ in 0..TRIES_BEFORE_SLEEPING {
+            (0..SPINS_BETWEEN_TRIES).for_each(|_| std::hint::spin_loop());
+            if let Some(guard) = self.try_lock() {
+                return guard;
+            }
+        }
+        self.lock_or_sleep()
+    }
+
+    fn lock_or_sleep(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -9,6 +9,7 @@ use crate::{Count, Error, ErrorKind};
 const TARGET: &str = "tower_coalesce";
 
 /// The span in which a call was made. Only its id is kept, which does not hold it open.
+#[derive(Default)]
 pub(crate) struct Origin(Option<Id>);
 
 impl Origin {

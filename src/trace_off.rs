@@ -5,6 +5,7 @@ use crate::queue::Answer;
 use crate::shared::Shared;
 use crate::{Count, Error};
 
+#[derive(Default)]
 pub(crate) struct Origin;
 
 impl Origin {

@@ -9,6 +9,7 @@ use tower_service::Service;
 use crate::contain::contain_drop;
 use crate::error::BoxError;
 use crate::queue::{Step, Wakers};
+use crate::regroup::{Regroup, Yield};
 use crate::shared::Shared;
 use crate::trace::{self, RequestSpan};
 use crate::upstream::Upstream;
@@ -28,15 +29,20 @@ pub struct Worker<S: Service<Count>> {
     #[pin]
     upstream: Upstream<S>,
     span: RequestSpan,
+    regroup: Regroup,
+    /// The runtime's gentlest way to wake the current task.
+    defer: fn(&mut Context<'_>),
     wakers: Wakers,
 }
 
 impl<S: Service<Count>> Worker<S> {
-    pub(crate) fn new(shared: Arc<Shared>, service: S) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, service: S, defer: fn(&mut Context<'_>)) -> Self {
         Self {
             shared,
             upstream: Upstream::new(service),
             span: RequestSpan::default(),
+            regroup: Regroup::default(),
+            defer,
             wakers: Wakers::default(),
         }
     }
@@ -84,30 +90,34 @@ where
     fn take_turn(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Step {
         let this = self.as_mut().project();
         let waker = cx.waker().clone();
-        let (_old, mut step) =
-            this.shared.with(|queue| (queue.begin_turn(waker, this.wakers), queue.step()));
+        let (_old, census, mut step) =
+            this.shared.with(|queue| (queue.begin_turn(waker), queue.census(), queue.step()));
+        this.regroup.begin_turn(census);
 
         let mut has_sent = false;
         loop {
             let next = match step {
-                Step::Idle | Step::Exit => return step,
+                Step::Idle | Step::Exit => break,
+                Step::Send if self.regroup.hold().is_some() => break,
                 // One request a turn, or an upstream that is always ready would hog the thread.
                 Step::Send if has_sent => {
                     cx.waker().wake_by_ref();
-                    return step;
+                    break;
                 }
-                Step::Send => {
+                Step::Send => self.as_mut().poll_send(cx).map(|next| {
                     has_sent = true;
-                    self.as_mut().poll_send(cx)
-                }
+                    next
+                }),
                 Step::Receive => self.as_mut().poll_receive(cx),
                 Step::DropRequest => Poll::Ready(self.as_mut().drop_unwanted_request()),
             };
-            match next {
-                Poll::Ready(next) => step = next,
-                Poll::Pending => return step,
-            }
+            let Poll::Ready(next) = next else { break };
+            step = next;
         }
+
+        let this = self.project();
+        this.shared.with(|queue| queue.end_turn(has_sent, this.wakers));
+        step
     }
 
     fn poll_send(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Step> {
@@ -116,8 +126,9 @@ where
             return Poll::Ready(self.close(&error));
         }
         // Sealing comes before sending, so everybody counted called before the request left.
-        let (count, step) = this.shared.with(|queue| (queue.seal(this.wakers), queue.step()));
+        let (count, step) = this.shared.with(|queue| (queue.seal(), queue.step()));
         let Some(count) = count else { return Poll::Ready(step) };
+        this.regroup.sent(count);
         this.span.begin(count, this.shared);
         if let Err(error) = this.span.in_scope(|| this.upstream.send(count)) {
             this.shared.with(|queue| queue.request_failed_to_start());
@@ -129,9 +140,13 @@ where
     fn poll_receive(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Step> {
         let this = self.project();
         let reply = ready!(this.span.in_scope(|| this.upstream.poll_reply(cx)));
-        let (reply, step) = this
-            .shared
-            .answer(this.wakers, |queue, wakers| (queue.reply(reply, wakers), queue.step()));
+        let (before, reply, after, step) = this.shared.answer(this.wakers, |queue, wakers| {
+            (queue.census(), queue.reply(reply, wakers), queue.census(), queue.step())
+        });
+        if reply.is_ok() {
+            this.regroup.served(before, after);
+        }
+        this.wakers.trim();
         this.span.end(&reply);
         // This may be the last reference to the upstream's error.
         contain_drop(|| drop(reply));
@@ -151,13 +166,15 @@ where
         let step = self.as_mut().take_turn(cx);
         let this = self.as_mut().project();
         this.wakers.wake();
-        match step {
-            Step::Exit => {
+        match (step, this.regroup.hold()) {
+            (Step::Exit, _) => {
                 self.shut_down();
                 return Poll::Ready(());
             }
-            Step::Idle => this.wakers.shrink(),
-            _ => {}
+            (_, Some(Yield::WakeSelf)) => cx.waker().wake_by_ref(),
+            (_, Some(Yield::Defer)) => (this.defer)(cx),
+            (Step::Idle, None) => this.wakers.trim(),
+            (_, None) => {}
         }
         Poll::Pending
     }

@@ -48,6 +48,18 @@ fn call_racing_a_reply_is_served_and_fresh() {
 }
 
 #[test]
+fn call_racing_a_hold_is_served() {
+    model(|| {
+        let (oracle, mut clock, mut worker) = pair();
+        let _never_collected = (clock.call(()), clock.call(()));
+        assert!(poll_once(&mut worker).is_pending());
+        let worker = run(worker);
+        assert_eq!(fresh(&clock), 3);
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
 fn first_poll_racing_the_answer_loses_no_wake_up() {
     model(|| {
         let (oracle, mut clock, worker) = pair();

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::task::Context;
 
 pub(crate) type Id = u8;
 pub(super) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -36,4 +37,8 @@ impl Runtime {
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         (self.spawn)(Box::pin(task));
     }
+}
+
+pub(crate) fn defer(cx: &mut Context<'_>) {
+    cx.waker().wake_by_ref();
 }

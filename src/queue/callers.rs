@@ -3,13 +3,12 @@
 use std::task::{Poll, Waker};
 
 use super::{Answer, Flight, Key, Queue, Ticket};
+use crate::grant::Grant;
 use crate::trace::Origin;
 use crate::{Count, Error};
 
-pub(crate) struct Joined {
-    pub(crate) ticket: Ticket,
-    /// Nobody else waits, so it falls to this caller to see that a worker runs.
-    pub(crate) is_first: bool,
+/// A caller found nobody waiting, so it falls to that caller to see that a worker runs.
+pub(crate) struct First {
     pub(crate) worker: Option<Waker>,
 }
 
@@ -41,7 +40,7 @@ impl Queue {
             return (Poll::Pending, None);
         };
         let old = self.parking.stay(key, waker);
-        if self.parking.is_out_of_patience(key) && self.queued() == self.settings.max_queued {
+        if self.parking.let_in_anyway(key) {
             return (Poll::Ready(Ok(())), old);
         }
         (Poll::Pending, old)
@@ -52,43 +51,51 @@ impl Queue {
         self.parking.leave(place)
     }
 
-    /// Enqueues a call. On a closed queue, hands back the waker with the error.
+    /// Enqueues a call. Setting `first` is markedly faster than returning it with the ticket.
     #[inline]
     pub(crate) fn join(
         &mut self,
         count: Count,
         waker: Option<Waker>,
         origin: Origin,
-    ) -> Result<Joined, (Error, Option<Waker>)> {
-        self.stats.calls += 1;
-        if let Some(error) = &self.closed {
-            return Err((error.clone(), waker));
-        }
-        let is_first = self.line.waiting() == 0;
+        first: &mut Option<First>,
+    ) -> Ticket {
         let ticket = self.line.join(count.min(self.settings.max_batch), waker, origin);
-        let worker = self.worker.take_if(|_| is_first);
-        Ok(Joined { ticket, is_first, worker })
+        if let Some(error) = &self.closed {
+            self.line.fail_first(error);
+        } else if self.line.waiting() == 1 {
+            *first = Some(First { worker: self.worker.take() });
+        }
+        ticket
     }
 
-    /// Lets an answered caller leave with its answer.
+    /// The common case of [`collect_or_swap_waker`](Self::collect_or_swap_waker): the caller was
+    /// granted values, and its leaving concerns nobody.
     #[inline]
-    pub(crate) fn collect(&mut self, ticket: Ticket) -> Option<(Answer, Option<Waker>)> {
-        self.line.caller(ticket.key).answer.as_ref()?;
-        let answer = self.line.leave(ticket.key).answer?;
-        let may_end = self.is_deserted();
-        Some((answer, self.worker.take_if(|_| may_end)))
+    pub(crate) fn collect_grant(&mut self, ticket: Ticket) -> Option<Grant> {
+        if self.has_handles { self.line.leave_with_grant(ticket.key) } else { None }
     }
 
-    /// Returns a waker to drop.
-    pub(crate) fn set_waker(&mut self, ticket: Ticket, waker: Waker) -> Option<Waker> {
-        self.line.caller(ticket.key).waker.replace(waker)
+    /// Lets an answered caller leave. For one who still waits, swaps its waker with `waker`.
+    pub(crate) fn collect_or_swap_waker(
+        &mut self,
+        ticket: Ticket,
+        waker: &mut Option<Waker>,
+    ) -> Option<Left> {
+        if let Some(stored) = self.line.waker_if_waiting(ticket.key) {
+            std::mem::swap(stored, waker);
+            return None;
+        }
+        let (answer, own_waker) = self.line.leave(ticket.key);
+        let may_end = self.is_deserted();
+        Some(Left { answer, own_waker, parked: None, worker: self.worker.take_if(|_| may_end) })
     }
 
     /// Removes a caller whose future was dropped, answered or not.
     pub(crate) fn cancel(&mut self, ticket: Ticket) -> Left {
         let had_callers = self.flight == Flight::Out && self.line.counted() > 0;
-        let caller = self.line.leave(ticket.key);
-        match &caller.answer {
+        let (answer, own_waker) = self.line.leave(ticket.key);
+        match &answer {
             None => self.stats.cancelled_calls += 1,
             Some(Ok(grant)) => self.stats.discarded_values += u64::from(grant.count),
             Some(Err(_)) => {}
@@ -104,7 +111,7 @@ impl Queue {
         let has_work =
             self.flight == Flight::Unwanted || self.has_room_for_sleepers() || self.is_deserted();
         let worker = self.worker.take_if(|_| has_work);
-        Left { answer: caller.answer, own_waker: caller.waker, parked, worker }
+        Left { answer, own_waker, parked, worker }
     }
 
     /// Returns the worker's waker.

@@ -5,15 +5,18 @@ use std::task::Waker;
 use super::list::List;
 use super::slab::Key;
 use super::{Answer, Ticket};
-use crate::Count;
+use crate::grant::Grant;
 use crate::trace::Origin;
+use crate::{Count, Error};
 
 /// Waiting callers are linked. Answered ones are not, and stay until their future lets go.
+// The order of fields is explained at `Shared`.
+#[repr(C)]
 pub(super) struct Line {
-    callers: List<Caller>,
     /// The number that the next caller gets.
     next_number: u64,
     waiting: Tally,
+    callers: List<Caller>,
     /// The waiting callers numbered below `counted_below`. They stay counted after a short reply,
     /// so nobody is counted twice.
     counted: Tally,
@@ -21,13 +24,23 @@ pub(super) struct Line {
     first_uncounted: Option<Key>,
 }
 
-pub(super) struct Caller {
-    number: u64,
-    wants: Count,
-    pub(super) waker: Option<Waker>,
-    pub(super) answer: Option<Answer>,
-    #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
+#[derive(Default)]
+struct Caller {
+    state: State,
+    waker: Option<Waker>,
     origin: Origin,
+}
+
+#[derive(Default)]
+enum State {
+    Waiting {
+        number: u64,
+        wants: Count,
+    },
+    Granted(Grant),
+    Failed(Error),
+    #[default]
+    Gone,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,19 +52,26 @@ struct Tally {
 impl Line {
     pub(super) fn new() -> Self {
         Self {
-            callers: List::new(),
             next_number: 0,
             waiting: Tally::default(),
+            callers: List::new(),
             counted: Tally::default(),
             counted_below: 0,
             first_uncounted: None,
         }
     }
 
+    /// Callers who ever joined.
+    pub(super) fn joined(&self) -> u64 {
+        self.next_number
+    }
+
+    #[inline]
     pub(super) fn waiting(&self) -> usize {
         self.waiting.callers
     }
 
+    #[inline]
     pub(super) fn counted(&self) -> usize {
         self.counted.callers
     }
@@ -61,17 +81,26 @@ impl Line {
         self.callers.stored() - self.waiting()
     }
 
+    pub(super) fn fills(&self, limit: Count) -> bool {
+        self.waiting.values >= u64::from(limit)
+    }
+
     /// Nobody with this number or a higher one has been answered.
     pub(super) fn first_waiting_number(&self) -> u64 {
-        self.callers.first().map_or(self.next_number, |key| self.callers[key].number)
+        let first = self.callers.first().and_then(|key| self.callers[key].waiting());
+        first.map_or(self.next_number, |(number, _)| number)
     }
 
     #[inline]
     pub(super) fn join(&mut self, wants: Count, waker: Option<Waker>, origin: Origin) -> Ticket {
         let number = self.next_number;
         self.next_number += 1;
-        let key = self.callers.push_back(Caller { number, wants, waker, answer: None, origin });
-        self.waiting.add(wants);
+        let key = self.callers.push_back(|caller| {
+            caller.state = State::Waiting { number, wants };
+            caller.waker = waker;
+            caller.origin = origin;
+        });
+        self.waiting.add(Tally::of(wants));
         self.first_uncounted.get_or_insert(key);
         Ticket { key, number }
     }
@@ -85,33 +114,48 @@ impl Line {
             self.first_uncounted = None;
         }
         while let Some(key) = self.first_uncounted {
-            let Caller { number, wants, .. } = self.callers[key];
+            let (number, wants) = self.callers[key].waiting()?;
             if self.counted.values + u64::from(wants) > limit {
                 break;
             }
-            self.counted.add(wants);
+            self.counted.add(Tally::of(wants));
             self.counted_below = number + 1;
             self.first_uncounted = self.callers.after(key);
         }
         Count::new(self.counted.values.try_into().ok()?)
     }
 
-    /// Answers callers from the front for as long as `answer`, given what each wants, has one.
+    /// Serves counted callers in order for as long as `grant`, given what each wants, has values.
     #[inline]
-    pub(super) fn answer(
+    pub(super) fn serve(
         &mut self,
-        at_most: usize,
         wakers: &mut Vec<Waker>,
-        mut answer: impl FnMut(Count) -> Option<Answer>,
+        mut grant: impl FnMut(Count) -> Option<Grant>,
     ) {
-        for _ in 0..at_most {
-            let Some(key) = self.callers.first() else { break };
-            let caller = &mut self.callers[key];
-            let Some(answer) = answer(caller.wants) else { break };
-            caller.answer = Some(answer);
-            wakers.extend(caller.waker.take());
-            self.stop_waiting(key);
-        }
+        let (mut served, counted_below) = (Tally::default(), self.counted_below);
+        self.callers.unlink_while(|caller| {
+            let counted = caller.waiting().filter(|&(number, _)| number < counted_below);
+            let Some((_, wants)) = counted else { return false };
+            let Some(grant) = grant(wants) else { return false };
+            served.add(Tally::of(wants));
+            caller.state = State::Granted(grant);
+            if let Some(waker) = caller.waker.take() {
+                wakers.push(waker);
+            }
+            true
+        });
+        self.waiting.subtract(served);
+        self.counted.subtract(served);
+    }
+
+    /// Fails the first waiting caller, whose waker stays for the taking.
+    pub(super) fn fail_first(&mut self, error: &Error) -> Option<&mut Option<Waker>> {
+        let key = self.callers.first()?;
+        let (number, wants) = self.callers[key].waiting()?;
+        self.unlink(key, number, wants);
+        let caller = &mut self.callers[key];
+        caller.state = State::Failed(error.clone());
+        Some(&mut caller.waker)
     }
 
     #[cfg(feature = "tracing")]
@@ -120,24 +164,40 @@ impl Line {
         keys.take(self.counted()).map(|key| &self.callers[key].origin)
     }
 
-    pub(super) fn caller(&mut self, key: Key) -> &mut Caller {
-        &mut self.callers[key]
+    /// The waker of a caller, unless it has been answered.
+    pub(super) fn waker_if_waiting(&mut self, key: Key) -> Option<&mut Option<Waker>> {
+        let caller = &mut self.callers[key];
+        caller.waiting().map(|_| &mut caller.waker)
+    }
+
+    /// Lets a caller leave if it was granted values. Its waker went with the grant.
+    #[inline]
+    pub(super) fn leave_with_grant(&mut self, key: Key) -> Option<Grant> {
+        let State::Granted(grant) = self.callers[key].state else { return None };
+        self.callers.release(key);
+        Some(grant)
+    }
+
+    pub(super) fn leave(&mut self, key: Key) -> (Option<Answer>, Option<Waker>) {
+        let Caller { state, waker, .. } = std::mem::take(&mut self.callers[key]);
+        let answer = match state {
+            State::Waiting { number, wants } => {
+                self.unlink(key, number, wants);
+                None
+            }
+            State::Granted(grant) => Some(Ok(grant)),
+            State::Failed(error) => Some(Err(error)),
+            State::Gone => None,
+        };
+        self.callers.release(key);
+        (answer, waker)
     }
 
     #[inline]
-    pub(super) fn leave(&mut self, key: Key) -> Caller {
-        if self.callers[key].answer.is_none() {
-            self.stop_waiting(key);
-        }
-        self.callers.remove(key)
-    }
-
-    #[inline]
-    fn stop_waiting(&mut self, key: Key) {
-        let Caller { number, wants, .. } = self.callers[key];
-        self.waiting.subtract(wants);
+    fn unlink(&mut self, key: Key, number: u64, wants: Count) {
+        self.waiting.subtract(Tally::of(wants));
         if number < self.counted_below {
-            self.counted.subtract(wants);
+            self.counted.subtract(Tally::of(wants));
         }
         let next = self.callers.unlink(key);
         if self.first_uncounted == Some(key) {
@@ -146,14 +206,31 @@ impl Line {
     }
 }
 
+impl Caller {
+    /// Its number and what it wants. Every linked caller is waiting.
+    #[inline]
+    fn waiting(&self) -> Option<(u64, Count)> {
+        match self.state {
+            State::Waiting { number, wants } => Some((number, wants)),
+            _ => None,
+        }
+    }
+}
+
 impl Tally {
-    fn add(&mut self, wants: Count) {
-        self.callers += 1;
-        self.values += u64::from(wants);
+    #[inline]
+    fn of(wants: Count) -> Self {
+        Self { callers: 1, values: wants.get().into() }
     }
 
-    fn subtract(&mut self, wants: Count) {
-        self.callers -= 1;
-        self.values -= u64::from(wants);
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.callers += other.callers;
+        self.values += other.values;
+    }
+
+    fn subtract(&mut self, other: Self) {
+        self.callers -= other.callers;
+        self.values -= other.values;
     }
 }

@@ -1,102 +1,114 @@
 //! Storage with stable keys that gives its memory back after a spike.
+//!
+//! Entries are filled in and emptied where they lie. Moving them in and out would cost more than
+//! the rest of a call.
 
 use std::collections::HashMap;
-use std::mem;
-use std::num::NonZeroUsize;
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 /// Room for this many entries is never given back, so that ordinary bursts allocate nothing.
-pub(crate) const RETAINED: usize = 2048;
+pub(super) const RETAINED: usize = 2048;
 
-/// Valid from `insert` until `remove`.
+/// Valid from `take` until `release`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key(NonZeroUsize);
+pub(crate) struct Key(NonZeroU32);
 
 impl Key {
     fn at(index: usize) -> Self {
-        Self(NonZeroUsize::MIN.saturating_add(index))
+        let key = u32::try_from(index + 1).ok().and_then(NonZeroU32::new);
+        Self(key.expect("memory runs out before four billion callers wait"))
     }
 
+    #[inline]
     fn index(self) -> usize {
-        self.0.get() - 1
+        self.0.get() as usize - 1
     }
 }
 
+// The order of fields is explained at `Shared`.
+#[repr(C)]
 pub(super) struct Slab<T> {
+    first_vacant: Option<Key>,
+    len: u32,
     slots: Vec<Slot<T>>,
     /// Entries whose slot was cut off by shrinking. Without this, one long-lived entry with a high
     /// key would pin all the memory below it.
     stragglers: HashMap<Key, T>,
-    first_vacant: Option<Key>,
-    len: usize,
 }
 
-enum Slot<T> {
-    Taken(T),
-    Vacant { next: Option<Key> },
+/// A cache line each, since neighbours are used by different threads.
+#[repr(align(64))]
+struct Slot<T> {
+    value: T,
+    is_taken: bool,
+    next_vacant: Option<Key>,
 }
 
-impl<T> Slab<T> {
+impl<T: Default> Slab<T> {
     pub(super) fn new() -> Self {
-        Self { slots: Vec::new(), stragglers: HashMap::new(), first_vacant: None, len: 0 }
+        Self { first_vacant: None, len: 0, slots: Vec::new(), stragglers: HashMap::new() }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
+    /// An entry as its last user left it.
     #[inline]
-    pub(super) fn insert(&mut self, value: T) -> Key {
+    pub(super) fn take(&mut self) -> (Key, &mut T) {
         let key = self.first_vacant.unwrap_or_else(|| self.grow());
-        match mem::replace(&mut self.slots[key.index()], Slot::Taken(value)) {
-            Slot::Vacant { next } => self.first_vacant = next,
-            Slot::Taken(_) => unreachable!("only vacant slots are chained"),
-        }
+        let slot = &mut self.slots[key.index()];
+        slot.is_taken = true;
+        self.first_vacant = slot.next_vacant;
         self.len += 1;
-        key
+        (key, &mut slot.value)
     }
 
+    /// The entry must own nothing any more.
     #[inline]
-    pub(super) fn remove(&mut self, key: Key) -> T {
-        let value = match self.slots.get_mut(key.index()) {
+    pub(super) fn release(&mut self, key: Key) {
+        match self.slots.get_mut(key.index()) {
             Some(slot) => {
-                let next = self.first_vacant.replace(key);
-                mem::replace(slot, Slot::Vacant { next }).into_value()
+                slot.is_taken = false;
+                slot.next_vacant = self.first_vacant.replace(key);
             }
-            None => self.remove_straggler(key),
-        };
+            None => _ = self.remove_straggler(key),
+        }
         self.len -= 1;
-        if self.slots.len() > RETAINED.max(self.len * 4) {
+        if self.slots.len() > RETAINED.max(self.len() * 4) {
             self.shrink();
         }
-        value.expect(STALE)
     }
 
     /// Adds a vacant slot, after taking back the stragglers whose keys lie on the way.
     #[cold]
     fn grow(&mut self) -> Key {
-        while let Some(value) = self.remove_straggler(Key::at(self.slots.len())) {
-            self.slots.push(Slot::Taken(value));
+        loop {
+            let key = Key::at(self.slots.len());
+            let straggler = self.remove_straggler(key);
+            let is_taken = straggler.is_some();
+            let value = straggler.unwrap_or_default();
+            self.slots.push(Slot { value, is_taken, next_vacant: None });
+            if !is_taken {
+                return key;
+            }
         }
-        self.slots.push(Slot::Vacant { next: None });
-        Key::at(self.slots.len() - 1)
     }
 
-    /// Halves the slots. The removals that left three quarters of them vacant pay for it.
+    /// Halves the slots. The releases that left three quarters of them vacant pay for it.
     #[cold]
     fn shrink(&mut self) {
-        #[cfg(test)]
-        super::growth::count_steps(self.slots.len());
+        count_steps(self.slots.len());
         let keep = RETAINED.max(self.slots.len() / 2);
-        let cut = (keep..).zip(self.slots.drain(keep..));
-        self.stragglers
-            .extend(cut.filter_map(|(index, slot)| Some((Key::at(index), slot.into_value()?))));
+        let cut = (keep..).zip(self.slots.drain(keep..)).filter(|(_, slot)| slot.is_taken);
+        self.stragglers.extend(cut.map(|(index, slot)| (Key::at(index), slot.value)));
         self.slots.shrink_to_fit();
 
         self.first_vacant = None;
         for (index, slot) in self.slots.iter_mut().enumerate().rev() {
-            if let Slot::Vacant { next } = slot {
-                *next = self.first_vacant.replace(Key::at(index));
+            if !slot.is_taken {
+                slot.next_vacant = self.first_vacant.replace(Key::at(index));
             }
         }
     }
@@ -109,27 +121,15 @@ impl<T> Slab<T> {
     }
 }
 
-const STALE: &str = "a key is not used after its removal";
-
-impl<T> Slot<T> {
-    fn into_value(self) -> Option<T> {
-        match self {
-            Self::Taken(value) => Some(value),
-            Self::Vacant { .. } => None,
-        }
-    }
-}
-
 impl<T> Index<Key> for Slab<T> {
     type Output = T;
 
     #[inline]
     fn index(&self, key: Key) -> &T {
-        #[cfg(test)]
-        super::growth::count_steps(1);
+        count_steps(1);
         match self.slots.get(key.index()) {
-            Some(Slot::Taken(value)) => value,
-            _ => straggler(&self.stragglers, key),
+            Some(slot) => &slot.value,
+            None => straggler(&self.stragglers, key),
         }
     }
 }
@@ -137,14 +137,15 @@ impl<T> Index<Key> for Slab<T> {
 impl<T> IndexMut<Key> for Slab<T> {
     #[inline]
     fn index_mut(&mut self, key: Key) -> &mut T {
-        #[cfg(test)]
-        super::growth::count_steps(1);
+        count_steps(1);
         match self.slots.get_mut(key.index()) {
-            Some(Slot::Taken(value)) => value,
-            _ => straggler_mut(&mut self.stragglers, key),
+            Some(slot) => &mut slot.value,
+            None => straggler_mut(&mut self.stragglers, key),
         }
     }
 }
+
+const STALE: &str = "a key is not used after its release";
 
 #[cold]
 fn straggler<T>(stragglers: &HashMap<Key, T>, key: Key) -> &T {
@@ -154,4 +155,10 @@ fn straggler<T>(stragglers: &HashMap<Key, T>, key: Key) -> &T {
 #[cold]
 fn straggler_mut<T>(stragglers: &mut HashMap<Key, T>, key: Key) -> &mut T {
     stragglers.get_mut(&key).expect(STALE)
+}
+
+#[inline]
+fn count_steps(_steps: usize) {
+    #[cfg(test)]
+    super::growth::count_steps(_steps);
 }

@@ -185,3 +185,36 @@ fn polling_a_full_queue_again_and_again_gains_nothing() {
         assert_pending!(handle.poll_ready());
     }
 }
+
+#[test]
+fn handle_does_not_starve_when_two_ready_handles_take_the_room() {
+    let rig = Rig::queueing(1);
+    let mut queued = vec![rig.call()];
+    let mut loser = rig.parked();
+    let let_in = (1..=1000).find(|_| {
+        queued.clear();
+        let mut thieves = [rig.handle(), rig.handle()];
+        thieves.iter_mut().for_each(|thief| assert!(thief.poll_ready().is_ready()));
+        queued.extend(thieves.iter_mut().map(Handle::call));
+        assert!(loser.task.is_woken());
+        loser.poll_ready().is_ready()
+    });
+    assert_eq!(let_in, Some(16));
+}
+
+#[test]
+fn longest_waiting_handle_stays_ahead_of_a_later_one_when_both_were_slow_to_wake() {
+    let mut rig = Rig::queueing(1);
+    let _in_flight = rig.in_flight();
+    let mut queued = rig.call();
+    let [mut oldest, mut later, mut quick] = [(); 3].map(|()| rig.parked());
+    for _ in 0..2 {
+        drop(queued);
+        rig.run();
+        queued = rig.call();
+        assert!(quick.poll_ready().is_pending());
+    }
+    assert!(oldest.poll_ready().is_pending() && later.poll_ready().is_pending());
+    drop(queued);
+    assert_eq!([oldest.task.is_woken(), later.task.is_woken()], [true, false]);
+}

@@ -130,3 +130,13 @@ fn one_value_a_reply_is_linear_with_most_callers_parked() {
         });
     }
 }
+
+#[test]
+fn one_value_a_reply_is_linear_with_a_long_queue_and_most_callers_parked() {
+    assert_linear(|n| {
+        let mut load = Load::one_value_a_reply(n / 10);
+        load.callers(n);
+        assert_eq!(load.served.get(), n);
+        load
+    });
+}

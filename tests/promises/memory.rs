@@ -204,6 +204,20 @@ fn memory_is_given_back_under_continuing_load() {
 }
 
 #[test]
+fn wakers_of_a_large_batch_are_given_back_under_continuing_load() {
+    let mut rig = Rig::with(CoalesceLayer::new().max_batch(count(SPIKE as u32)));
+    assert_given_back(|| {
+        let mut calls: Vec<_> = (0..SPIKE).map(|_| enqueue(&mut rig.clock)).collect();
+        for first in (0..).step_by(SPIKE).take(100) {
+            rig.run();
+            let next = enqueue(&mut rig.clock);
+            rig.grant(first..=first + SPIKE as u64 - 1);
+            drop(std::mem::replace(&mut calls, vec![next]));
+        }
+    });
+}
+
+#[test]
 fn survivors_keep_their_places_and_answers_as_storage_shrinks_and_regrows() {
     let mut rig = Counting::new();
     let mut random = fastrand::Rng::with_seed(1);
