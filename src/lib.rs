@@ -179,6 +179,17 @@ mod models;
 #[cfg(all(test, coalesce_loom))]
 use models::runtime;
 
+// Runs the snippets of the README and the guides as tests.
+#[cfg(all(doctest, feature = "tokio"))]
+mod snippets {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/stacking.md")]
+    struct Stacking;
+    #[doc = include_str!("../docs/transports.md")]
+    struct Transports;
+}
+
 pub use count::Count;
 pub use error::{Error, ErrorKind};
 pub use layer::CoalesceLayer;

@@ -20,8 +20,13 @@ use crate::future::ResponseFuture;
 use crate::{Coalesce, Count, Range};
 
 fn model(body: impl Fn() + Send + Sync + 'static) {
+    model_with_preemptions(3, body);
+}
+
+/// `LOOM_MAX_PREEMPTIONS` overrides the bound.
+fn model_with_preemptions(bound: usize, body: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(bound);
     builder.check(body);
 }
 

@@ -24,7 +24,8 @@ fn drive_once(mut task: Task) {
 
 #[test]
 fn racing_first_calls_start_one_worker() {
-    model(|| {
+    // A third preemption takes minutes.
+    model_with_preemptions(2, || {
         let (_, clock) = layered();
         let spawns = Arc::new(AtomicU64::new(0));
         let call = |clock: Coalesce<u64>, spawns: Arc<AtomicU64>| {
