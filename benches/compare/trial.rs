@@ -19,7 +19,9 @@ use crate::common::{Upstream, wake_self};
 const WARM_UP: Duration = Duration::from_millis(15);
 const WINDOW: Duration = Duration::from_millis(80);
 /// The window grows until it holds this many calls a caller, so that its edges do not matter.
-const MIN_LAPS: u32 = 12;
+const LAPS: u32 = 12;
+/// Neither phase waits longer for its laps, which take seconds on an overloaded runtime.
+const LONGEST_PHASE: Duration = Duration::from_millis(250);
 const ARRIVALS_PER_SECOND: f64 = 10_000.0;
 const BUSY_TASKS: usize = 32;
 const BUSY_SLICE: Duration = Duration::from_micros(5);
@@ -40,9 +42,6 @@ pub fn run<S: Upstream>(case: Case, who: Contestant, upstream: impl FnOnce() -> 
     };
     let runtime = runtime.unwrap();
     let _entered = runtime.enter();
-    if case.busy {
-        (0..BUSY_TASKS).for_each(|n| _ = runtime.spawn(keep_busy(n)));
-    }
     let meter = Arc::new(Meter::new());
     let counter = meter.clone();
     let upstream = upstream().map_request(move |count| {
@@ -55,9 +54,13 @@ pub fn run<S: Upstream>(case: Case, who: Contestant, upstream: impl FnOnce() -> 
     who.enter(upstream, Trial { runtime: &runtime, case, meter })
 }
 
+fn start_unrelated_tasks(runtime: &Handle, meter: &Arc<Meter>) {
+    (0..BUSY_TASKS).for_each(|n| _ = runtime.spawn(keep_busy(n, meter.clone())));
+}
+
 /// Half of the unrelated tasks are always runnable, and half use Tokio's politer yield.
-async fn keep_busy(n: usize) {
-    loop {
+async fn keep_busy(n: usize, meter: Arc<Meter>) {
+    while meter.phase() != OVER {
         let start = Instant::now();
         while start.elapsed() < BUSY_SLICE {}
         if n % 2 == 0 { wake_self().await } else { yield_now().await }
@@ -99,8 +102,7 @@ impl Meter {
         let (start, goal) = (Instant::now(), self.laps.0.load(Relaxed) + u64::from(laps));
         self.phase.0.store(phase, Relaxed);
         thread::sleep(time);
-        while self.laps.0.load(Relaxed) < goal {
-            assert!(start.elapsed() < Duration::from_secs(60), "the callers are stuck");
+        while self.laps.0.load(Relaxed) < goal && start.elapsed() < LONGEST_PHASE {
             thread::sleep(Duration::from_millis(5));
         }
         start.elapsed()
@@ -126,8 +128,8 @@ impl Job for Trial<'_> {
         let (handle, shared) = (runtime.handle().clone(), meter.clone());
         thread::spawn(move || {
             done.send(match case.load {
-                Load::Looping(callers) => looping(&handle, client, &shared, callers, case.store),
-                Load::Arrivals => arrivals(&handle, client, &shared),
+                Load::Looping(callers) => looping(&handle, client, &shared, callers, case),
+                Load::Arrivals => arrivals(&handle, client, &shared, case),
             })
         });
         let (calls, window) = runtime.block_on(async {
@@ -139,6 +141,7 @@ impl Job for Trial<'_> {
             (calls as f64, window)
         });
 
+        assert!(calls > 0.0, "no call finished in the window of {case}");
         let (nanos, requests) = (meter.nanos.lock().unwrap(), meter.requests.0.load(Relaxed));
         Figures {
             calls_per_second: calls / window.as_secs_f64(),
@@ -154,10 +157,10 @@ fn looping(
     client: impl Client,
     meter: &Arc<Meter>,
     callers: usize,
-    store: Store,
+    case: Case,
 ) -> Offered {
     // Reading the clock costs as much as a call, so only a sample of calls is timed.
-    let stride = if store == Store::Yield { 61 } else { callers.div_ceil(64).min(61) };
+    let stride = if case.store == Store::Yield { 61 } else { callers.div_ceil(64).min(61) };
     let caller = |index: usize| {
         let (mut client, meter) = (client.clone(), meter.clone());
         runtime.spawn(async move {
@@ -181,13 +184,21 @@ fn looping(
     // The first caller starts last, so that all are under way once it has done its laps.
     let tasks = (0..callers).rev().map(caller).collect();
     meter.stay_in(WARMING, WARM_UP, 3);
-    let window = meter.stay_in(MEASURING, WINDOW, MIN_LAPS);
+    // Not sooner, or thousands of callers would take longer than the window just to start.
+    if case.busy {
+        start_unrelated_tasks(runtime, meter);
+        meter.stay_in(WARMING, WARM_UP, 0);
+    }
+    let window = meter.stay_in(MEASURING, WINDOW, LAPS);
     meter.phase.0.store(OVER, Relaxed);
     (tasks, window)
 }
 
 /// Each call is a new task. Its latency counts from when it was due, so lateness hides nothing.
-fn arrivals(runtime: &Handle, client: impl Client, meter: &Arc<Meter>) -> Offered {
+fn arrivals(runtime: &Handle, client: impl Client, meter: &Arc<Meter>, case: Case) -> Offered {
+    if case.busy {
+        start_unrelated_tasks(runtime, meter);
+    }
     let (mut random, mut tasks) = (fastrand::Rng::with_seed(1), Vec::new());
     let (start, mut offset) = (Instant::now(), Duration::ZERO);
     while offset < WARM_UP + WINDOW {
