@@ -81,8 +81,9 @@ impl Line {
         self.callers.stored() - self.waiting()
     }
 
-    pub(super) fn fills(&self, limit: Count) -> bool {
-        self.waiting.values >= u64::from(limit)
+    /// How many more values could be asked for before those who wait exceed `limit`.
+    pub(super) fn short_of(&self, limit: Count) -> usize {
+        u64::from(limit).saturating_sub(self.waiting.values) as usize
     }
 
     /// Nobody with this number or a higher one has been answered.

@@ -2,8 +2,9 @@
 //!
 //! Callers who call again as soon as they are answered tend to split into two groups that take
 //! turns, so that each waits two round trips. Holding the request until one group is back merges
-//! them. That pays only if they do come back, and sooner than a round trip; otherwise the rule
-//! backs off. A hold lasts some turns of the scheduler. It reads the clock, but never waits for it.
+//! them. That pays only if all fit in one request, and come back sooner than a round trip; if they
+//! do not come back, the rule backs off. A hold lasts some turns of the scheduler. It reads the
+//! clock, but never waits for it.
 
 #[cfg(all(test, not(coalesce_loom)))]
 mod tests;
@@ -53,7 +54,7 @@ impl Regroup {
     /// Takes the census from just before and just after values were handed out.
     pub(crate) fn served(&mut self, before: Census, after: Census) {
         let answered = after.uncollected - before.uncollected;
-        if answered < 2 || after.is_pressing {
+        if answered < 2 || answered > after.places {
             return;
         }
         if self.pause_left > 0 {
@@ -88,7 +89,7 @@ impl Regroup {
             stalled |= left * 4 >= hold.left * 3;
             hold.left = left;
         }
-        let is_complete = back >= hold.answered as u64 || census.is_pressing;
+        let is_complete = back >= hold.answered as u64 || census.places == 0;
         if in_time && !stalled && !is_complete && hold.turns < MAX_TURNS {
             return;
         }

@@ -198,10 +198,25 @@ fn full_batch_or_full_queue_is_not_held() {
         rig.reply();
         assert_eq!(rig.asked_for(), Some(8));
 
-        let mut rig = Rig::new(layer, 8);
-        rig.call(7);
+        // Newcomers take the places of the answered.
+        let mut rig = Rig::new(layer, 4);
+        rig.call(1);
         rig.reply();
-        assert_eq!(rig.hold(|rig| rig.come_back(1)), 1);
+        assert_eq!(rig.hold(|rig| rig.call(7)), 1);
+    }
+}
+
+#[test]
+fn groups_too_large_to_share_a_request_are_not_held() {
+    let eight = NonZeroUsize::new(8).unwrap();
+    for layer in [CoalesceLayer::new().max_batch(count(8)), CoalesceLayer::new().max_queued(eight)]
+    {
+        for (queued, asked_for) in [(3, None), (4, Some(4))] {
+            let mut rig = Rig::new(layer.clone(), 5);
+            rig.call(queued);
+            rig.reply();
+            assert_eq!(rig.asked_for(), asked_for);
+        }
     }
 }
 
