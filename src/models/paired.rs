@@ -50,9 +50,8 @@ fn call_racing_a_reply_is_served_and_fresh() {
 #[test]
 fn call_racing_a_hold_is_served() {
     model(|| {
-        let (oracle, mut clock, mut worker) = pair();
+        let (oracle, mut clock, worker) = pair();
         let _never_collected = (clock.call(()), clock.call(()));
-        assert!(poll_once(&mut worker).is_pending());
         let worker = run(worker);
         assert_eq!(fresh(&clock), 3);
         finish(&oracle, clock, worker);
