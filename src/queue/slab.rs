@@ -116,7 +116,7 @@ impl<T: Default> Slab<T> {
     #[cold]
     fn remove_straggler(&mut self, key: Key) -> Option<T> {
         let value = self.stragglers.remove(&key)?;
-        self.stragglers.shrink_to(self.stragglers.len() * 2);
+        self.stragglers.shrink_to_fit();
         Some(value)
     }
 }
@@ -161,4 +161,19 @@ fn straggler_mut<T>(stragglers: &mut HashMap<Key, T>, key: Key) -> &mut T {
 fn count_steps(_steps: usize) {
     #[cfg(test)]
     super::growth::count_steps(_steps);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_are_halved_once_under_a_quarter_are_taken() {
+        let mut slab = Slab::<()>::new();
+        let mut keys: Vec<_> = (0..RETAINED * 8).map(|_| slab.take().0).collect();
+        for (taken, slots) in [(RETAINED * 2, RETAINED * 8), (RETAINED * 2 - 1, RETAINED * 4)] {
+            keys.drain(taken..).for_each(|key| slab.release(key));
+            assert_eq!(slab.slots.len(), slots);
+        }
+    }
 }

@@ -250,6 +250,15 @@ fn nothing_is_held_while_many_older_answers_lie_uncollected() {
     }
 }
 
+#[test]
+fn hold_does_not_wait_for_an_older_answer() {
+    let mut rig = Rig::new(CoalesceLayer::new(), 1);
+    rig.call(16);
+    rig.reply();
+    rig.reply();
+    assert_eq!(rig.hold(|rig| rig.come_back(16)), 1);
+}
+
 /// The batches that pass between one hold and the next, when nobody ever calls again.
 fn pauses(rig: &mut Rig, holds: usize) -> Vec<usize> {
     let mut pause = || (0..1000).position(|_| rig.round(false)).unwrap();

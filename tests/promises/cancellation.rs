@@ -108,3 +108,12 @@ fn abandoned_request_runs_on_only_while_a_handle_or_future_remains() {
         assert_eq!(upstream.in_flight(), None);
     }
 }
+
+#[test]
+fn cancellation_that_changes_nothing_for_the_worker_does_not_wake_it() {
+    let mut rig = Rig::new();
+    let call = rig.call();
+    rig.grant(1..=1);
+    drop(call);
+    assert!(!rig.worker.is_woken());
+}

@@ -1,4 +1,9 @@
-//! Promise 11, its end: what happens when the handles are gone.
+//! Promise 11, its end: what happens when the handles or the worker are gone.
+
+use futures::FutureExt;
+use tokio_test::assert_ready;
+use tower::Service;
+use tower_coalesce::CoalesceLayer;
 
 use crate::support::*;
 
@@ -50,4 +55,17 @@ fn finished_worker_can_be_polled_again() {
     worker.run();
     worker.turn();
     assert!(worker.finished);
+}
+
+#[test]
+fn closed_worker_stays_finished_and_its_handles_do_not_keep_its_task() {
+    let (upstream, service) = Script::new();
+    let (mut clock, mut worker) = CoalesceLayer::new().pair(service);
+    upstream.inject(Fault::ErrorInPollReady);
+    let _call = clock.call(());
+    for _ in 0..2 {
+        let task = Probe::default();
+        assert_ready!(task.enter(|cx| worker.poll_unpin(cx)));
+        assert!(!task.is_held());
+    }
 }

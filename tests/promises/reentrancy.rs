@@ -220,3 +220,14 @@ fn upstream_may_cancel_its_only_caller_and_call_in_its_place() {
         assert_eq!(reported.await.unwrap().await.unwrap(), expected, "{moment:?}");
     });
 }
+
+/// The waker is cloned after the queue was seen to be full, and before the handle parks.
+#[test]
+fn room_freed_just_before_a_handle_parks_is_not_missed() {
+    without_deadlock(|| {
+        let rig = Rig::queueing(1);
+        let fills = Mutex::new(Some(rig.call()));
+        let waker = hooked(move |_| drop(fills.lock().unwrap().take()));
+        assert_ready_ok!(rig.clock.clone().poll_ready(&mut Context::from_waker(&waker)));
+    });
+}
