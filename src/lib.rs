@@ -141,10 +141,8 @@
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
 // The values.
-mod count;
-mod ordinal;
-mod range;
-mod timestamp;
+mod value;
+use value::grant;
 
 // The tower face.
 mod error;
@@ -155,7 +153,6 @@ mod stats;
 
 // The queue that decides, and the callers' way to it.
 mod call;
-mod grant;
 mod handle;
 mod queue;
 mod shared;
@@ -190,12 +187,9 @@ mod snippets {
     struct Transports;
 }
 
-pub use count::Count;
 pub use error::{Error, ErrorKind};
 pub use layer::CoalesceLayer;
-pub use ordinal::Ordinal;
-pub use range::{Range, RangeError};
 pub use service::{Coalesce, CoalesceRanges};
 pub use stats::Stats;
-pub use timestamp::Timestamp;
+pub use value::{Count, Ordinal, Range, RangeError, Timestamp};
 pub use worker::Worker;
