@@ -1,7 +1,20 @@
 use std::fmt;
 use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use super::RangeError;
+use super::number::Number;
 
 /// How many values to allocate: a non-zero `u32`.
+///
+/// ```
+/// use tower_coalesce::Count;
+///
+/// let rows = ["a", "b", "c"];
+/// assert_eq!(Count::try_from(rows.len())?, "3".parse()?);
+/// assert_eq!("0".parse::<Count>().unwrap_err().to_string(), "count is zero");
+/// # Ok::<_, tower_coalesce::RangeError>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Count(NonZeroU32);
 
@@ -20,6 +33,50 @@ impl Count {
     /// The count as a plain number.
     pub const fn get(self) -> u32 {
         self.0.get()
+    }
+}
+
+impl Number for Count {
+    const MALFORMED: RangeError = RangeError("count is not a whole number, such as 100");
+
+    fn checked(number: i128) -> Result<Self, RangeError> {
+        match u32::try_from(number) {
+            Ok(count) => Self::new(count).ok_or(RangeError("count is zero")),
+            Err(_) if number < 0 => Err(RangeError("count is negative")),
+            Err(_) => Err(RangeError("count is overflowing a `u32`")),
+        }
+    }
+}
+
+impl FromStr for Count {
+    type Err = RangeError;
+
+    fn from_str(text: &str) -> Result<Self, RangeError> {
+        Self::parse(text)
+    }
+}
+
+impl TryFrom<u32> for Count {
+    type Error = RangeError;
+
+    fn try_from(count: u32) -> Result<Self, RangeError> {
+        Self::checked(count.into())
+    }
+}
+
+impl TryFrom<u64> for Count {
+    type Error = RangeError;
+
+    fn try_from(count: u64) -> Result<Self, RangeError> {
+        Self::checked(count.into())
+    }
+}
+
+impl TryFrom<usize> for Count {
+    type Error = RangeError;
+
+    fn try_from(count: usize) -> Result<Self, RangeError> {
+        Self::checked(count as i128)
     }
 }
 

@@ -1,12 +1,17 @@
 //! What is allocated: counts, values, ranges of them, and their untyped form.
 
 mod count;
+mod error;
 pub(crate) mod grant;
+mod number;
 mod ordinal;
 mod range;
+#[cfg(feature = "serde")]
+mod serde;
 mod timestamp;
 
 pub use count::Count;
+pub use error::RangeError;
 pub use ordinal::Ordinal;
-pub use range::{Range, RangeError};
+pub use range::Range;
 pub use timestamp::Timestamp;

@@ -1,6 +1,6 @@
-use std::{error, fmt, iter, ops};
+use std::{fmt, iter, ops};
 
-use crate::{Count, Ordinal, Timestamp};
+use super::{Count, Ordinal, RangeError, Timestamp};
 
 /// A contiguous run of values that is never empty.
 ///
@@ -108,23 +108,10 @@ impl<T: fmt::Debug> fmt::Debug for Range<T> {
     }
 }
 
-/// Why a [`Range`] could not be built: it would be empty, reversed, overflowing, or longer than
-/// a [`Count`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RangeError(&'static str);
-
 const EMPTY: RangeError = RangeError("range is empty");
 const REVERSED: RangeError = RangeError("range is reversed");
 const OVERFLOWING: RangeError = RangeError("range is overflowing the type of its values");
 const TOO_LONG: RangeError = RangeError("range is longer than a `Count` can hold");
-
-impl fmt::Display for RangeError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl error::Error for RangeError {}
 
 fn distance<T: Ordinal>(from: T, to: T) -> Result<u64, RangeError> {
     to.to_ordinal().checked_sub(from.to_ordinal()).ok_or(REVERSED)

@@ -1,10 +1,17 @@
 //! Counts, timestamps, ordinals and ranges.
 
+use std::fmt::Debug;
 use std::num::NonZeroU32;
 
 use tower_coalesce::{Count, Ordinal, Range, RangeError, Timestamp};
 
 use crate::support::count;
+
+#[track_caller]
+fn refused<T: Debug>(result: Result<T, RangeError>, why: &str) {
+    let message = result.unwrap_err().to_string();
+    assert!(message.contains(why), "{message}");
+}
 
 #[test]
 fn count_is_never_zero_and_converts_without_loss() {
@@ -63,11 +70,6 @@ fn ranges_reach_both_ends_of_their_type() {
 #[test]
 #[expect(clippy::reversed_empty_ranges)]
 fn bad_ranges_say_what_is_wrong() {
-    #[track_caller]
-    fn refused<T: Ordinal>(range: Result<Range<T>, RangeError>, why: &str) {
-        let message = range.unwrap_err().to_string();
-        assert!(message.contains(why), "{message}");
-    }
     let mut spent = 5_u64..=5;
     spent.next();
 
@@ -80,4 +82,48 @@ fn bad_ranges_say_what_is_wrong() {
     refused(Range::ending_at(i64::MIN, count(2)), "overflowing");
     refused(Range::inclusive(0, u32::MAX), "longer than a `Count`");
     refused(Range::inclusive(0, u64::MAX), "longer than a `Count`");
+}
+
+#[test]
+fn numbers_parse_and_convert_up_to_their_limits() {
+    for timestamp in [0, u64::MAX].map(Timestamp::new) {
+        assert_eq!(timestamp.to_string().parse(), Ok(timestamp));
+    }
+    for signed in [0, i64::MAX] {
+        let timestamp = Timestamp::new(signed as u64);
+        assert_eq!((signed.try_into(), timestamp.try_into()), (Ok(timestamp), Ok(signed)));
+    }
+    for n in [1, u32::MAX] {
+        let counts: [Result<Count, _>; 4] =
+            [n.to_string().parse(), n.try_into(), u64::from(n).try_into(), (n as usize).try_into()];
+        assert_eq!(counts.map(Result::unwrap), [count(n); 4]);
+    }
+}
+
+#[test]
+fn bad_numbers_say_what_is_wrong() {
+    refused(Timestamp::try_from(-1_i64), "timestamp is negative");
+    refused(i64::try_from(Timestamp::new(1 << 63)), "timestamp is overflowing an `i64`");
+    refused(Count::try_from(0_u32), "count is zero");
+    refused(Count::try_from(0_usize), "count is zero");
+    refused(Count::try_from((1_u64 << 32) + 1), "count is overflowing");
+}
+
+#[test]
+fn bad_text_says_what_is_wrong() {
+    let huge = "9".repeat(50);
+    for (text, why) in [
+        ("-1", "is negative"),
+        (&format!("-{huge}"), "is negative"),
+        ("18446744073709551616", "is overflowing"),
+        (&huge, "is overflowing"),
+        ("", "not a whole number, such as"),
+        ("1.5", "not a whole number, such as"),
+        ("1,000", "not a whole number, such as"),
+    ] {
+        refused(text.parse::<Timestamp>(), why);
+        refused(text.parse::<Count>(), why);
+    }
+    refused("0".parse::<Count>(), "count is zero");
+    refused("4294967296".parse::<Count>(), "count is overflowing");
 }

@@ -1,0 +1,22 @@
+//! The checks that a number from outside passes, whether it is converted, parsed or deserialized.
+
+use std::num::IntErrorKind;
+
+use super::RangeError;
+
+/// A type that is written as a whole number.
+pub(super) trait Number: Sized {
+    /// The error for text that is no whole number.
+    const MALFORMED: RangeError;
+
+    /// Takes an `i128`, so that a number of any source arrives with its sign and size.
+    fn checked(number: i128) -> Result<Self, RangeError>;
+
+    fn parse(text: &str) -> Result<Self, RangeError> {
+        Self::checked(text.parse::<i128>().or_else(|error| match error.kind() {
+            IntErrorKind::PosOverflow => Ok(i128::MAX),
+            IntErrorKind::NegOverflow => Ok(i128::MIN),
+            _ => Err(Self::MALFORMED),
+        })?)
+    }
+}

@@ -1,0 +1,88 @@
+//! The values in serde's data model. Whatever is read passes the checks of the constructors.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{self, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::number::Number;
+use crate::{Count, Ordinal, Range, Timestamp};
+
+/// Written as a `u64`. JavaScript rounds numbers above 2<sup>53</sup>.
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(self.get())
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_u64(NumberVisitor(PhantomData))
+    }
+}
+
+/// Written as a `u32`.
+impl Serialize for Count {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u32(self.get())
+    }
+}
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_u32(NumberVisitor(PhantomData))
+    }
+}
+
+/// Written as a struct of `first` and `last`, both included.
+impl<T: Ordinal + Serialize> Serialize for Range<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Ends { first: self.first(), last: self.last() }.serialize(serializer)
+    }
+}
+
+impl<'de, T: Ordinal + Deserialize<'de>> Deserialize<'de> for Range<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Ends { first, last } = Ends::deserialize(deserializer)?;
+        Self::inclusive(first, last).map_err(de::Error::custom)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Range", expecting = "a range with `first` and `last`")]
+struct Ends<T> {
+    first: T,
+    last: T,
+}
+
+struct NumberVisitor<N>(PhantomData<N>);
+
+impl<N: Number> Visitor<'_> for NumberVisitor<N> {
+    type Value = N;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a whole number")
+    }
+
+    fn visit_i128<E: de::Error>(self, number: i128) -> Result<N, E> {
+        N::checked(number).map_err(E::custom)
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<N, E> {
+        self.visit_i128(number.into())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<N, E> {
+        self.visit_i128(number.into())
+    }
+
+    /// A float may have been rounded, so none is accepted. But JSON parsers also make one of a
+    /// whole number beyond 64 bits, whose fault is its size.
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<N, E> {
+        match N::checked(number as i128) {
+            Err(error) if number.fract() == 0.0 => Err(E::custom(error)),
+            _ => Err(E::invalid_type(Unexpected::Float(number), &self)),
+        }
+    }
+}

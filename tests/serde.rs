@@ -1,0 +1,80 @@
+//! The values as serde writes and reads them, alone and in axum's extractors.
+
+#![cfg(feature = "serde")]
+
+use std::fmt::Debug;
+
+use axum::body::{Body, to_bytes};
+use axum::extract::Path;
+use axum::http::{Request, StatusCode};
+use axum::routing::post;
+use axum::{Json, Router};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tower::ServiceExt;
+use tower_coalesce::{Count, Range, Timestamp};
+
+#[track_caller]
+fn round_trips<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T, json: &str) {
+    assert_eq!(serde_json::to_string(&value).unwrap(), json);
+    assert_eq!(serde_json::from_str::<T>(json).unwrap(), value);
+}
+
+#[track_caller]
+fn refused<T: DeserializeOwned + Debug>(json: &str, why: &str) {
+    let message = serde_json::from_str::<T>(json).unwrap_err().to_string();
+    assert!(message.contains(why), "{message}");
+}
+
+#[test]
+fn values_are_plain_numbers_and_a_range_is_its_ends() {
+    round_trips(Timestamp::new(0), "0");
+    round_trips(Timestamp::new(u64::MAX), "18446744073709551615");
+    round_trips(Count::new(u32::MAX).unwrap(), "4294967295");
+    let range = Range::inclusive(Timestamp::new(7), Timestamp::new(9)).unwrap();
+    round_trips(range, r#"{"first":7,"last":9}"#);
+    round_trips(Range::inclusive(-1_i64, -1).unwrap(), r#"{"first":-1,"last":-1}"#);
+}
+
+#[test]
+fn what_is_read_is_checked() {
+    refused::<Timestamp>("-1", "timestamp is negative");
+    refused::<Timestamp>("18446744073709551616", "timestamp is overflowing");
+    refused::<Timestamp>("1e3", "expected a whole number");
+    refused::<Timestamp>(r#""7""#, "expected a whole number");
+    refused::<Count>("0", "count is zero");
+    refused::<Count>("0.5", "expected a whole number");
+    refused::<Count>("-1", "count is negative");
+    refused::<Count>("4294967296", "count is overflowing");
+    refused::<Range>(r#"{"first":9,"last":7}"#, "range is reversed");
+    refused::<Range>(r#"{"first":0,"last":4294967295}"#, "longer than a `Count`");
+    refused::<Range>(r#"{"first":7}"#, "missing field `last`");
+    refused::<Range>("7", "expected a range with `first` and `last`");
+}
+
+/// Posts to a route that takes the start of a range from its path, and the end from its body.
+async fn post_range(first: &str, last: &'static str) -> (StatusCode, String) {
+    let handler = async |Path(first): Path<Timestamp>, Json(last): Json<Timestamp>| {
+        Json(Range::inclusive(first, last).unwrap())
+    };
+    let request = Request::post(format!("/{first}")).header("content-type", "application/json");
+    let app = Router::new().route("/{first}", post(handler));
+    let response = app.oneshot(request.body(Body::from(last)).unwrap()).await.unwrap();
+    let status = response.status();
+    let body = to_bytes(response.into_body(), 1024).await.unwrap();
+    (status, String::from_utf8(body.into()).unwrap())
+}
+
+#[tokio::test]
+async fn axum_extracts_timestamps_from_the_path_and_the_body() {
+    assert_eq!(post_range("7", "9").await, (StatusCode::OK, r#"{"first":7,"last":9}"#.into()));
+
+    // axum parses a path's numbers itself, and so words that refusal.
+    let (status, message) = post_range("-7", "9").await;
+    assert_eq!(status, StatusCode::BAD_REQUEST);
+    assert!(message.contains("`-7` to a `u64`"), "{message}");
+
+    let (status, message) = post_range("7", "-9").await;
+    assert_eq!(status, StatusCode::UNPROCESSABLE_ENTITY);
+    assert!(message.contains("timestamp is negative"), "{message}");
+}
