@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::{error, fmt, iter};
+use std::{error, fmt, io, iter};
 
 pub(crate) type BoxError = Box<dyn error::Error + Send + Sync>;
 
@@ -10,6 +10,9 @@ pub(crate) type Show = fn(u64, &mut fmt::Formatter<'_>) -> fmt::Result;
 ///
 /// All callers of a failed request share one error, so it is cheap to clone. The upstream's own
 /// error is its [`source`](error::Error::source), and [`find`](Self::find) gets it back by type.
+///
+/// `{}` prints what failed, and `{:#}` adds the chain of causes, as in `upstream request failed:
+/// request timed out`. Causes may name hosts, so log the long form and show clients the short one.
 #[derive(Clone)]
 pub struct Error(Arc<Cause>);
 
@@ -62,6 +65,8 @@ impl Error {
 
     /// The first error of type `E` in the chain of sources, starting at the upstream's own.
     ///
+    /// It looks inside an [`io::Error`], and through the `Error` of another coalescer beneath.
+    ///
     /// ```
     /// use tower::timeout::error::Elapsed;
     ///
@@ -70,8 +75,42 @@ impl Error {
     /// }
     /// ```
     pub fn find<E: error::Error + 'static>(&self) -> Option<&E> {
-        iter::successors(error::Error::source(self), |error| error.source())
-            .find_map(|error| error.downcast_ref())
+        self.causes().find_map(|error| error.downcast_ref())
+    }
+
+    /// Whether the upstream went backwards: this error or one of its causes is
+    /// [`Regressed`](ErrorKind::Regressed). Do not retry if so.
+    ///
+    /// Unlike [`kind`](Self::kind), it also sees a regression that closed the coalescer, or that
+    /// another coalescer beneath this one met. Any error in between must give the one that it wraps
+    /// as its `source`, which `#[error(transparent)]` does not.
+    pub fn is_regression(&self) -> bool {
+        let nested = self.causes().filter_map(|error| error.downcast_ref());
+        iter::once(self).chain(nested).any(|error| error.kind() == ErrorKind::Regressed)
+    }
+
+    /// The chain of sources, with the errors that `source` skips.
+    fn causes(&self) -> impl Iterator<Item = &(dyn error::Error + 'static)> {
+        iter::successors(error::Error::source(self), |&error| wrapped(error).or(error.source()))
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Cause::Upstream(_) => f.write_str("upstream request failed"),
+            Cause::Regressed { first, mark, show } => {
+                f.write_str("upstream went backwards: it granted ")?;
+                show(*first, f)?;
+                f.write_str(" after ")?;
+                show(*mark, f)
+            }
+            Cause::Panicked(_) => f.write_str("upstream request panicked"),
+            #[cfg(feature = "tokio")]
+            Cause::Runtime(message) => f.write_str(message),
+            Cause::Closed(source) if source.is::<Panic>() => {
+                f.write_str("coalescer is closed because its upstream panicked")
+            }
+            Cause::Closed(_) => f.write_str("coalescer is closed"),
+        }
     }
 
     pub(crate) fn upstream(source: impl Into<BoxError>) -> Self {
@@ -98,22 +137,14 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            Cause::Upstream(_) => f.write_str("upstream request failed"),
-            Cause::Regressed { first, mark, show } => {
-                f.write_str("upstream went backwards: it granted ")?;
-                show(*first, f)?;
-                f.write_str(" after ")?;
-                show(*mark, f)
+        self.describe(f)?;
+        if f.alternate() {
+            // Not `causes`: a wrapper that `source` skips prints the same message as its content.
+            for source in iter::successors(error::Error::source(self), |error| error.source()) {
+                write!(f, ": {source}")?;
             }
-            Cause::Panicked(_) => f.write_str("upstream request panicked"),
-            #[cfg(feature = "tokio")]
-            Cause::Runtime(message) => f.write_str(message),
-            Cause::Closed(source) if source.is::<Panic>() => {
-                f.write_str("coalescer is closed because its upstream panicked")
-            }
-            Cause::Closed(_) => f.write_str("coalescer is closed"),
         }
+        Ok(())
     }
 }
 
@@ -135,6 +166,16 @@ impl error::Error for Error {
             }
             _ => None,
         }
+    }
+}
+
+/// The content of a standard wrapper whose `source` is its content's source, not the content.
+fn wrapped<'a>(
+    error: &'a (dyn error::Error + 'static),
+) -> Option<&'a (dyn error::Error + 'static)> {
+    match error.downcast_ref::<Arc<dyn error::Error + Send + Sync>>() {
+        Some(shared) => Some(&**shared),
+        None => Some(error.downcast_ref::<io::Error>()?.get_ref()?),
     }
 }
 
