@@ -1,4 +1,4 @@
-//! The cases in which the contestants meet.
+//! The cases, and who competes in each.
 
 use std::fmt;
 
@@ -6,11 +6,17 @@ use crate::common::contestants::Contestant;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Case {
-    pub store: Store,
-    pub threads: Threads,
+    pub setting: Setting,
     pub load: Load,
-    /// Whether unrelated tasks compete for the runtime.
-    pub busy: bool,
+}
+
+/// A row of the summary.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Setting {
+    pub store: Store,
+    /// One is the current-thread runtime.
+    pub threads: usize,
+    pub mode: Mode,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,82 +25,134 @@ pub enum Store {
     Sleep,
     Http,
     Redis,
+    /// Behind a proxy that delays each reply.
+    FarRedis,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Threads {
-    Current,
-    TwoWorkers,
+pub enum Mode {
+    Quiet,
+    /// Unrelated tasks compete for the runtime.
+    Busy,
+    /// Each call is made on a new clone, as in axum.
+    Cloning,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Load {
     /// This many callers, who each call again as soon as they are answered.
     Looping(usize),
-    /// Independent calls at a fixed mean rate.
-    Arrivals,
+    /// This many independent calls a second, on average.
+    Arrivals(u32),
 }
 
-pub const STORES: [Store; 4] = [Store::Yield, Store::Sleep, Store::Http, Store::Redis];
-pub const LOADS: [Load; 5] = [
-    Load::Looping(1),
-    Load::Looping(64),
-    Load::Looping(1_024),
-    Load::Looping(16_384),
-    Load::Arrivals,
+use {Load::*, Mode::*, Store::*};
+
+/// The columns of the summary.
+pub const LOADS: [Load; 5] =
+    [Looping(1), Looping(64), Looping(1_024), Looping(16_384), Arrivals(10_000)];
+
+/// The cases of the first chart.
+pub const HEADLINES: [Case; 8] = [
+    quiet(Yield, 1, Looping(1_024)),
+    quiet(Yield, 2, Looping(1_024)),
+    quiet(Sleep, 2, Looping(64)),
+    quiet(Sleep, 2, Looping(1_024)),
+    quiet(Http, 2, Looping(1_024)),
+    quiet(Redis, 2, Looping(1_024)),
+    quiet(FarRedis, 2, Looping(64)),
+    quiet(FarRedis, 2, Looping(1_024)),
 ];
+
+/// The headline cases in which everybody competes: bound by the processor, and by the round trip.
+const IN_FULL: [Case; 3] = [HEADLINES[0], HEADLINES[1], HEADLINES[2]];
+
+/// Where the hop to the worker and back is measured against a direct call.
+const LONE: [Case; 2] = [quiet(Http, 1, Looping(1)), quiet(Http, 2, Looping(1))];
+
+/// The second chart has arrivals in this setting, at each of these rates.
+pub const CURVE: Setting = Setting { store: FarRedis, threads: 2, mode: Quiet };
+pub const RATES: [u32; 7] = [100, 300, 1_000, 3_000, 10_000, 30_000, 100_000];
+
+const fn quiet(store: Store, threads: usize, load: Load) -> Case {
+    Case { setting: Setting { store, threads, mode: Quiet }, load }
+}
 
 impl Case {
     pub fn all() -> Vec<Self> {
-        let mut cases = Vec::new();
-        for store in STORES {
-            for busy in [false, true] {
-                for threads in [Threads::Current, Threads::TwoWorkers] {
-                    cases.extend(LOADS.map(|load| Self { store, threads, load, busy }));
-                }
-            }
-        }
+        let rows = [(1, Quiet), (2, Quiet), (8, Quiet), (2, Cloning), (1, Busy), (2, Busy)];
+        let settings = [Yield, Sleep, Http, Redis]
+            .into_iter()
+            .flat_map(|store| rows.map(|(threads, mode)| Setting { store, threads, mode }));
+        let mut cases: Vec<_> = settings
+            .chain([CURVE])
+            .flat_map(|setting| LOADS.map(|load| Self { setting, load }))
+            // Arrivals are on a new clone in every mode.
+            .filter(|case| case.setting.mode != Cloning || matches!(case.load, Looping(_)))
+            .filter(|case| !case.is_on_curve())
+            .collect();
+        cases.extend(RATES.map(|rate| Self { setting: CURVE, load: Arrivals(rate) }));
         cases
     }
 
-    pub fn admits(self, contestant: Contestant) -> bool {
-        match contestant {
-            Contestant::Floor => self.store == Store::Yield,
-            // That would be a connection for each caller.
-            Contestant::Direct => {
-                self.store != Store::Http || !matches!(self.load, Load::Looping(1_024..))
-            }
-            _ => true,
-        }
+    pub fn is_headline(self) -> bool {
+        HEADLINES.contains(&self)
     }
 
-    /// The part of the name that is not the load.
-    pub fn setting(self) -> String {
+    pub fn is_on_curve(self) -> bool {
+        self.setting == CURVE && matches!(self.load, Arrivals(_))
+    }
+
+    /// Whether the report gives each contestant's own figures.
+    pub fn is_detailed(self) -> bool {
+        IN_FULL.contains(&self) || LONE.contains(&self)
+    }
+
+    /// A contestant runs only where its figures are shown, which leaves more time for rounds.
+    pub fn admits(self, contestant: Contestant) -> bool {
+        let in_full = IN_FULL.contains(&self);
+        match contestant {
+            Contestant::Layer | Contestant::Channel => true,
+            Contestant::UnboundedChannel | Contestant::BatchAintOne => self.is_headline(),
+            Contestant::LayerFresh => in_full,
+            Contestant::Floor => in_full && self.setting.store == Yield,
+            Contestant::Direct => self.is_detailed() || self.is_on_curve(),
+        }
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let store = match self.store {
-            Store::Yield => "yield",
-            Store::Sleep => "1 ms",
-            Store::Http => "HTTP",
-            Store::Redis => "Redis",
+            Yield => "yield",
+            Sleep => "1 ms",
+            Http => "HTTP",
+            Redis => "Redis",
+            FarRedis => "Redis + 5 ms",
         };
-        let threads = match self.threads {
-            Threads::Current => "1 thread",
-            Threads::TwoWorkers => "2 workers",
+        let mode = match self.mode {
+            Quiet => "quiet",
+            Busy => "busy",
+            Cloning => "cloning",
         };
-        format!("{store}, {threads}, {}", if self.busy { "busy" } else { "quiet" })
+        match self.threads {
+            1 => write!(f, "{store}, 1 thread, {mode}"),
+            workers => write!(f, "{store}, {workers} workers, {mode}"),
+        }
     }
 }
 
 impl fmt::Display for Load {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Looping(callers) => write!(f, "{callers} looping"),
-            Self::Arrivals => f.write_str("arrivals"),
+            Looping(callers) => write!(f, "{callers} looping"),
+            Arrivals(rate) => write!(f, "{rate} arrivals/s"),
         }
     }
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {}", self.setting(), self.load)
+        write!(f, "{}, {}", self.setting, self.load)
     }
 }

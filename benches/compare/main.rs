@@ -4,14 +4,19 @@ mod case;
 mod chart;
 #[path = "../common/mod.rs"]
 mod common;
+mod load;
+mod meter;
+mod proxy;
 mod report;
 mod results;
+mod schedule;
 mod servers;
+mod spread;
 mod trial;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -20,18 +25,34 @@ use case::{Case, Store};
 use common::contestants::Contestant;
 use results::Results;
 use servers::Servers;
-use trial::Figures;
 
 #[derive(Parser)]
 struct Args {
-    /// Run only the cases whose name holds all of these, such as "1 ms" "2 workers" busy
+    /// Run only the cases whose name holds all of these, such as "1 ms|Redis" "2 workers" busy
     filters: Vec<String>,
-    /// Rounds for each case. Those in the chart get three times as many
-    #[arg(long, default_value = "5")]
-    rounds: NonZeroUsize,
+    /// Give each case exactly this many rounds [default: as many as its spread needs]
+    #[arg(long)]
+    rounds: Option<NonZeroUsize>,
+    /// Stop adding rounds for the cases with a wide spread after this long
+    #[arg(long, default_value = "690", conflicts_with = "rounds")]
+    seconds: u64,
+    /// Run only the layer and the channel worker
+    #[arg(long)]
+    duel: bool,
     /// Passed by Cargo
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+impl Args {
+    fn selects(&self, case: Case) -> bool {
+        let name = case.to_string();
+        self.filters.iter().all(|filter| filter.split('|').any(|part| name.contains(part)))
+    }
+
+    fn enters(&self, who: Contestant) -> bool {
+        !self.duel || matches!(who, Contestant::Layer | Contestant::Channel)
+    }
 }
 
 fn main() -> Result<()> {
@@ -42,50 +63,20 @@ fn main() -> Result<()> {
     }
     let servers = Servers::start()?;
     let mut cases = Case::all();
-    cases.retain(|case| args.filters.iter().all(|filter| case.to_string().contains(filter)));
+    cases.retain(|&case| args.selects(case));
     if !servers.has_redis() {
         println!("`redis-server` is not installed, so the Redis cases are left out");
-        cases.retain(|case| case.store != Store::Redis);
+        cases.retain(|case| !matches!(case.setting.store, Store::Redis | Store::FarRedis));
     }
     ensure!(!cases.is_empty(), "no case matches {:?}", args.filters);
 
-    let mut all = Vec::new();
-    for case in cases {
-        let rounds = args.rounds.get() * if chart::shows(case) { 3 } else { 1 };
-        let results = measure(case, rounds, &servers);
-        report::print_case(&results);
-        all.push(results);
+    let mut all: Vec<_> =
+        cases.into_iter().map(|case| Results::new(case, |who| args.enters(who))).collect();
+    let start = Instant::now();
+    match args.rounds {
+        Some(rounds) => schedule::evenly(&mut all, &servers, |_| rounds.get()),
+        None => schedule::by_spread(&mut all, &servers, Duration::from_secs(args.seconds)),
     }
-    report::print_summary(&all);
-
-    if args.filters.is_empty() {
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
-        chart::draw(&path, &all)?;
-        println!("\nchart: {}", path.display());
-    }
-    Ok(())
-}
-
-fn measure(case: Case, rounds: usize, servers: &Servers) -> Results {
-    let entrants = Contestant::ALL.into_iter().filter(|&who| case.admits(who));
-    let mut figures: Vec<_> = entrants.map(|who| (who, Vec::new())).collect();
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..rounds {
-        // Nobody always runs in the wake of the same other.
-        random.shuffle(&mut figures);
-        for (who, figures) in &mut figures {
-            figures.push(run(case, *who, servers));
-        }
-    }
-    Results { case, rounds: figures }
-}
-
-fn run(case: Case, who: Contestant, servers: &Servers) -> Figures {
-    let sleep = || tokio::time::sleep(Duration::from_millis(1));
-    match case.store {
-        Store::Yield => trial::run(case, who, || common::counter(tokio::task::yield_now)),
-        Store::Sleep => trial::run(case, who, || common::counter(sleep)),
-        Store::Http => trial::run(case, who, || servers.http()),
-        Store::Redis => trial::run(case, who, || servers.redis()),
-    }
+    report::print(&all, !args.filters.is_empty(), start.elapsed());
+    chart::draw(Path::new(env!("CARGO_TARGET_TMPDIR")), &all)
 }

@@ -1,47 +1,90 @@
 //! The results as Markdown tables.
 
-use crate::case::LOADS;
+use std::fmt::Display;
+use std::time::Duration;
+
+use crate::case::{Case, LOADS};
+use crate::chart;
 use crate::common::contestants::Contestant;
 use crate::results::Results;
 
-pub fn print_case(results: &Results) {
-    println!(
-        "\n| {} | Against channel | Calls/s | p50 µs | p99 µs | Values a request |",
-        results.case
-    );
-    println!("|---|--:|--:|--:|--:|--:|");
-    for who in Contestant::ALL {
-        if let Some(row) = row(results, who) {
-            println!("| {} | {row} |", who.name());
-        }
-    }
+/// With `every_detail`, each case gets a table of its own.
+pub fn print(all: &[Results], every_detail: bool, time: Duration) {
+    all.iter().filter(|results| every_detail || results.case.is_detailed()).for_each(detail);
+    headlines(all);
+    curve(all);
+    summary(all, "Rounds", |results| results.rounds().to_string());
+    summary(all, "Layer against channel", |results| cell(results.lead(Contestant::Layer)));
+    println!("\nMeasured in {time:.0?}.");
+}
+
+fn detail(results: &Results) {
+    let columns = ["Against channel", "Calls/s", "p50 µs", "p99 µs", "Values a request"];
+    let rows = Contestant::ALL.into_iter().filter_map(|who| {
+        let figure = |figure| results.median(who, figure);
+        let values = figure(|f| f.calls_per_second / f.requests_per_second)?;
+        let cells = [
+            results.lead(who)?.to_string(),
+            format!("{:.0}", figure(|f| f.calls_per_second)?),
+            format!("{:.1}", figure(|f| f.p50_micros)?),
+            format!("{:.1}", figure(|f| f.p99_micros)?),
+            // Not finite where no requests were counted.
+            cell(values.is_finite().then(|| format!("{values:.1}"))),
+        ];
+        Some((who.name(), cells))
+    });
+    table(results.case, columns, rows);
+
     if let Some(ratio) = results.ratio(Contestant::Layer, Contestant::Direct, |f| f.p50_micros) {
-        println!("\np50 of the layer over p50 of direct calls: {ratio}");
+        println!("\nThe layer's p50 is {ratio} times a direct call's.");
     }
 }
 
-fn row(results: &Results, who: Contestant) -> Option<String> {
-    Some(format!(
-        "{} | {:.0} | {:.1} | {:.1} | {:.1}",
-        results.lead(who)?,
-        results.median(who, |f| f.calls_per_second)?,
-        results.median(who, |f| f.p50_micros)?,
-        results.median(who, |f| f.p99_micros)?,
-        results.median(who, |f| f.values_per_request)?,
-    ))
+fn headlines(all: &[Results]) {
+    let shown = chart::rates::SHOWN.into_iter().filter(|&who| who != Contestant::Channel);
+    let rows = all.iter().filter(|results| results.case.is_headline());
+    let rows = rows.map(|results| (results.case, shown.clone().map(|who| cell(results.lead(who)))));
+    table("Against channel", shown.clone().map(Contestant::name), rows);
 }
 
-pub fn print_summary(all: &[Results]) {
-    println!("\n| Layer against channel | {} |", LOADS.map(|load| load.to_string()).join(" | "));
-    println!("|---|{}", "--:|".repeat(LOADS.len()));
-    for row in all.chunk_by(|a, b| a.case.setting() == b.case.setting()) {
-        let cells = LOADS.map(|load| {
-            let results = row.iter().find(|results| results.case.load == load);
-            results
-                .and_then(|r| r.lead(Contestant::Layer))
-                .map(|l| l.to_string())
-                .unwrap_or_default()
-        });
-        println!("| {} | {} |", row[0].case.setting(), cells.join(" | "));
+fn curve(all: &[Results]) {
+    let shown = chart::latency::LINES.map(|(who, _)| who);
+    let rows = all.iter().filter(|results| results.case.is_on_curve()).map(|results| {
+        let figures = |who| {
+            let mean = results.median(who, |f| f.mean_micros)? / 1e3;
+            let p99 = results.median(who, |f| f.p99_micros)? / 1e3;
+            let requests = results.median(who, |f| f.requests_per_second)?;
+            Some(format!("{mean:.1} / {p99:.1} / {requests:.0}"))
+        };
+        (results.case.load, shown.map(|who| cell(figures(who))))
+    });
+    table("Mean ms / p99 ms / requests a second", shown.map(Contestant::name), rows);
+}
+
+fn summary(all: &[Results], title: &str, show: fn(&Results) -> String) {
+    let rows = all.chunk_by(|a, b| a.case.setting == b.case.setting).map(|row| {
+        let setting = row[0].case.setting;
+        (setting, LOADS.map(|load| cell(Results::find(row, Case { setting, load }).map(show))))
+    });
+    table(title, LOADS, rows);
+}
+
+fn cell(content: Option<impl Display>) -> String {
+    content.map(|content| content.to_string()).unwrap_or_default()
+}
+
+/// Prints nothing if there are no rows.
+fn table(
+    title: impl Display,
+    columns: impl IntoIterator<Item: Display>,
+    rows: impl Iterator<Item = (impl Display, impl IntoIterator<Item = String>)>,
+) {
+    let mut rows = rows.peekable();
+    if rows.peek().is_some() {
+        let columns: Vec<_> = columns.into_iter().map(|column| column.to_string()).collect();
+        println!("\n| {title} | {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len()));
+    }
+    for (name, cells) in rows {
+        println!("| {name} | {} |", Vec::from_iter(cells).join(" | "));
     }
 }

@@ -1,27 +1,37 @@
 //! The rounds of one case, and the medians taken from them.
 
-use std::fmt;
+use std::time::Duration;
 
 use crate::case::{Case, Load};
 use crate::common::contestants::Contestant;
-use crate::trial::Figures;
+use crate::meter::Figures;
+use crate::spread::Spread;
+
+pub type Figure = fn(&Figures) -> f64;
 
 pub struct Results {
     pub case: Case,
-    /// The figures of each contestant that took part, round by round.
-    pub rounds: Vec<(Contestant, Vec<Figures>)>,
-}
-
-/// A median, with the quartiles around it.
-#[derive(Clone, Copy)]
-pub struct Spread {
-    pub low: f64,
-    pub median: f64,
-    pub high: f64,
+    /// The figures of each contestant that takes part, round by round.
+    pub trials: Vec<(Contestant, Vec<Figures>)>,
+    /// How long the rounds took.
+    pub time: Duration,
 }
 
 impl Results {
-    pub fn median(&self, who: Contestant, figure: fn(&Figures) -> f64) -> Option<f64> {
+    pub fn new(case: Case, enters: impl Fn(Contestant) -> bool) -> Self {
+        let entrants = Contestant::ALL.into_iter().filter(|&who| case.admits(who) && enters(who));
+        Self { case, trials: entrants.map(|who| (who, Vec::new())).collect(), time: Duration::ZERO }
+    }
+
+    pub fn find(all: &[Self], case: Case) -> Option<&Self> {
+        all.iter().find(|results| results.case == case)
+    }
+
+    pub fn rounds(&self) -> usize {
+        self.trials[0].1.len()
+    }
+
+    pub fn median(&self, who: Contestant, figure: Figure) -> Option<f64> {
         Some(Spread::of(self.of(who)?.iter().map(figure)).median)
     }
 
@@ -30,37 +40,31 @@ impl Results {
     pub fn lead(&self, who: Contestant) -> Option<Spread> {
         match self.case.load {
             Load::Looping(_) => self.ratio(who, Contestant::Channel, |f| f.calls_per_second),
-            Load::Arrivals => self.ratio(Contestant::Channel, who, |f| f.p50_micros),
+            Load::Arrivals(_) => self.ratio(Contestant::Channel, who, |f| f.p50_micros),
         }
     }
 
-    /// Ratios are taken within a round, so that the machine's drift cancels out.
-    pub fn ratio(
+    /// The factor between the ends of the layer's interval.
+    pub fn width(&self) -> f64 {
+        let lead = self.lead(Contestant::Layer).expect("the layer is in every case");
+        lead.high / lead.low
+    }
+
+    pub fn ratio(&self, a: Contestant, b: Contestant, figure: Figure) -> Option<Spread> {
+        self.compare(a, b, |a, b| figure(a) / figure(b))
+    }
+
+    /// Contestants are compared within a round, so that the machine's drift cancels out.
+    pub fn compare(
         &self,
         a: Contestant,
         b: Contestant,
-        figure: fn(&Figures) -> f64,
+        by: impl Fn(&Figures, &Figures) -> f64,
     ) -> Option<Spread> {
-        Some(Spread::of(self.of(a)?.iter().zip(self.of(b)?).map(|(a, b)| figure(a) / figure(b))))
+        Some(Spread::of(self.of(a)?.iter().zip(self.of(b)?).map(|(a, b)| by(a, b))))
     }
 
     fn of(&self, who: Contestant) -> Option<&[Figures]> {
-        self.rounds.iter().find(|(contestant, _)| *contestant == who).map(|(_, rounds)| &rounds[..])
-    }
-}
-
-impl Spread {
-    fn of(samples: impl Iterator<Item = f64>) -> Self {
-        let mut samples: Vec<_> = samples.collect();
-        samples.sort_by(f64::total_cmp);
-        let (last, quarter) = (samples.len() - 1, samples.len() / 4);
-        let median = (samples[last / 2] + samples[last.div_ceil(2)]) / 2.0;
-        Self { low: samples[quarter], median, high: samples[last - quarter] }
-    }
-}
-
-impl fmt::Display for Spread {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.2} ({:.2}–{:.2})", self.median, self.low, self.high)
+        self.trials.iter().find(|(contestant, _)| *contestant == who).map(|(_, trials)| &trials[..])
     }
 }

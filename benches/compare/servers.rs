@@ -19,6 +19,7 @@ use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::common::Upstream;
+use crate::proxy;
 
 pub struct Servers {
     oracle: SocketAddr,
@@ -29,6 +30,7 @@ pub struct Servers {
 
 struct Redis {
     address: SocketAddr,
+    proxy: SocketAddr,
     process: Child,
 }
 
@@ -52,8 +54,9 @@ impl Servers {
         timelock::timelock(&timelock::Config::new(nodes, "bench".into(), "omitted".into())).unwrap()
     }
 
-    pub fn redis(&self) -> impl Upstream {
-        let address = self.redis.as_ref().expect("Redis runs").address;
+    pub fn redis(&self, far: bool) -> impl Upstream {
+        let redis = self.redis.as_ref().expect("Redis runs");
+        let address = if far { redis.proxy } else { redis.address };
         redis::counter(&format!("redis://{address}"), "bench").unwrap()
     }
 }
@@ -63,6 +66,7 @@ impl Redis {
     /// Redis is not installed.
     fn start(folder: &Path) -> Result<Option<Self>> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let proxy = proxy::start(address)?;
         let process = Command::new("redis-server")
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""])
             .current_dir(folder)
@@ -70,7 +74,7 @@ impl Redis {
             .spawn();
         let redis = match process {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            process => Self { address, process: process? },
+            process => Self { address, proxy, process: process? },
         };
         let start = Instant::now();
         while TcpStream::connect(address).is_err() {

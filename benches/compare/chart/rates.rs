@@ -5,49 +5,34 @@ use std::path::Path;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::case::{Case, Load, Store, Threads};
+use super::{BLUE, FONT, GREY, page};
 use crate::common::contestants::Contestant;
 use crate::results::Results;
 
-const SHOWN: [Contestant; 4] = [
+pub const SHOWN: [Contestant; 4] = [
     Contestant::Layer,
     Contestant::Channel,
     Contestant::UnboundedChannel,
     Contestant::BatchAintOne,
 ];
-const OURS: RGBColor = RGBColor(0, 114, 178);
-const OTHERS: RGBColor = RGBColor(178, 184, 190);
 
-pub fn shows(case: Case) -> bool {
-    match (case.store, case.threads, case.load) {
-        _ if case.busy => false,
-        (Store::Yield, Threads::Current, Load::Looping(1_024))
-        | (Store::Sleep, Threads::TwoWorkers, Load::Looping(64))
-        | (_, Threads::TwoWorkers, Load::Looping(1_024)) => true,
-        _ => false,
-    }
-}
-
-pub fn draw(path: &Path, all: &[Results]) -> anyhow::Result<()> {
-    let cases: Vec<_> = all.iter().filter(|results| shows(results.case)).collect();
+pub fn draw(path: &Path, cases: &[&Results]) -> anyhow::Result<()> {
     let leads = cases.iter().flat_map(|results| SHOWN.map(|who| results.lead(who))).flatten();
     let widest = leads.map(|lead| lead.high).fold(1.0, f64::max) * 1.2;
 
     let rows = cases.len().div_ceil(2);
-    let page = SVGBackend::new(path, (880, 50 + 150 * rows as u32)).into_drawing_area();
-    page.fill(&WHITE)?;
-    let title = "Calls a second, relative to a bounded channel worker (median and quartiles)";
-    let page = page.margin(10, 0, 0, 0).titled(title, ("sans-serif", 22))?;
-    let font = |side| TextStyle::from(("sans-serif", 16)).pos(Pos::new(side, VPos::Center));
+    let title = "Calls a second, relative to a bounded channel worker (median and 95% interval)";
+    let page = page(path, 50 + (50 + 24 * SHOWN.len() as u32) * rows as u32, title)?;
+    let font = |side| TextStyle::from((FONT, 16)).pos(Pos::new(side, VPos::Center));
 
     for (results, panel) in cases.iter().zip(page.split_evenly((rows, 2))) {
-        let panel =
-            panel.margin(14, 4, 0, 0).titled(&results.case.to_string(), ("sans-serif", 18))?;
+        let panel = panel.margin(14, 4, 0, 0).titled(&results.case.to_string(), (FONT, 18))?;
         let (names, bars) = panel.split_horizontally(150);
-        let mut chart = ChartBuilder::on(&bars).build_cartesian_2d(0.0..widest, 3.5..-0.5)?;
+        let slots = SHOWN.len() as f64 - 0.5..-0.5;
+        let mut chart = ChartBuilder::on(&bars).build_cartesian_2d(0.0..widest, slots)?;
         for (y, who) in (0..).map(f64::from).zip(SHOWN) {
             let Some(lead) = results.lead(who) else { continue };
-            let colour = if who == Contestant::Layer { OURS } else { OTHERS };
+            let colour = if who == Contestant::Layer { BLUE } else { GREY };
             chart.draw_series([Rectangle::new(
                 [(0.0, y - 0.38), (lead.median, y + 0.38)],
                 colour.filled(),
