@@ -10,6 +10,7 @@
 
 mod load;
 mod oracle;
+mod server;
 mod transport;
 
 use std::net::SocketAddr;
@@ -106,7 +107,7 @@ async fn serve(listen: SocketAddr, state: &Path) -> Result<()> {
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     println!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener, app).await?)
+    server::serve(listener, app).await
 }
 
 async fn compare(args: LoadArgs) -> Result<()> {
@@ -116,7 +117,7 @@ async fn compare(args: LoadArgs) -> Result<()> {
         let app = oracle::app(_state.insert(tempfile::tempdir()?).path())?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         config.nodes.push(format!("http://{}", listener.local_addr()?));
-        tokio::spawn(axum::serve(listener, app).into_future());
+        tokio::spawn(server::serve(listener, app));
     }
 
     // The full back-off rides out an election, but is too slow a way to learn of a wrong URL.

@@ -1,16 +1,18 @@
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use axum::Router;
+use futures::future::join_all;
+use serde_json::Value;
 use tempfile::tempdir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::sync::Barrier;
-use tower::ServiceExt;
-use tower_coalesce::Count;
 
-use crate::support::{DeadPort, Process, example, fails_with, run, serve};
-use crate::timelock_transport::{config, transport};
+use crate::support::{DeadPort, Process, example, fails_with, post, run, serve, until};
 
 fn oracle(state: &Path) -> Command {
     let mut command = example("timelock");
@@ -80,15 +82,16 @@ async fn bad_option_or_unreachable_url_gets_one_line() {
 #[tokio::test]
 async fn oracle_never_goes_backwards_after_sigkill() {
     let state = tempdir().unwrap();
-    let mut highest = None;
+    let mut highest = 0;
     // 150 full ranges pass the first stored bound.
     for ranges in [1, 150, 1] {
         let (process, url) = Process::listening(&mut oracle(state.path())).await;
-        let timelock = transport::timelock(&config(vec![url])).unwrap();
         for _ in 0..ranges {
-            let range = timelock.clone().oneshot(Count::new(10_000).unwrap()).await.unwrap();
-            assert!(Some(range.first()) > highest, "{range:?} after {highest:?}");
-            highest = Some(range.last());
+            let (_, body) = post(&format!("{url}/tl/t2/a"), "10000").await;
+            let range: Value = serde_json::from_str(&body).unwrap();
+            let [start, count] = ["start", "count"].map(|field| range[field].as_u64().unwrap());
+            assert!(start > highest, "{range} after {highest}");
+            highest = start + count - 1;
         }
         process.kill().await;
     }
@@ -100,6 +103,81 @@ async fn oracle_refuses_a_folder_in_use_and_a_damaged_file() {
     let (first, _) = Process::listening(&mut oracle(state.path())).await;
     fails_with(&mut oracle(state.path()), "another oracle is using it").await;
     first.kill().await;
-    std::fs::write(state.path().join("bounds.json"), "{").unwrap();
+    fs::write(state.path().join("bounds.json"), "{").unwrap();
     fails_with(&mut oracle(state.path()), "bounds.json is damaged").await;
+}
+
+#[tokio::test]
+async fn oracle_closes_stalled_connections_and_keeps_a_busy_one() {
+    const REQUEST: &str = "POST /tl/t2/a HTTP/1.1\r\nhost: oracle\r\nauthorization: Bearer omitted\r\n\
+                           content-length: 1\r\n\r\n1";
+    let state = tempdir().unwrap();
+    let oracle = oracle(state.path()).into_std();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 256 && exec "$0" "$@""#]);
+    let (_process, url) =
+        Process::listening(limited.arg(oracle.get_program()).args(oracle.get_args())).await;
+    let connect = async || TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
+
+    let mut busy = connect().await;
+    let mut ask = async || {
+        busy.write_all(REQUEST.as_bytes()).await.unwrap();
+        let mut reply = Vec::new();
+        while !reply.ends_with(b"}") {
+            assert!(busy.read_buf(&mut reply).await.unwrap() > 0, "the busy one was closed");
+        }
+        assert!(reply.starts_with(b"HTTP/1.1 200"), "{}", reply.escape_ascii());
+    };
+    ask().await;
+
+    // They stop before the head, within it, before the body, and after a whole request.
+    let lengths = [0, 20, REQUEST.len() - 1, REQUEST.len()].into_iter().cycle();
+    let stalled = join_all(lengths.take(256).map(async |length| {
+        let mut stream = connect().await;
+        stream.write_all(&REQUEST.as_bytes()[..length]).await.unwrap();
+        // Returns once the oracle closes or resets the connection.
+        _ = stream.read_to_end(&mut Vec::new()).await;
+    }));
+    let mut stalled = std::pin::pin!(stalled);
+    until("the stalled ones are closed", async || {
+        ask().await;
+        futures::poll!(&mut stalled).is_ready()
+    })
+    .await;
+    // A new namespace needs a descriptor for the state file too.
+    assert_eq!(post(&format!("{url}/tl/ts1/new"), "").await, (200, "1".into()));
+}
+
+/// Asks for a value while every write of the state meets a full disk, and then after it has room.
+#[cfg(target_os = "linux")]
+async fn ask_through_a_full_disk(state: &Path, url: &str) {
+    let draft = state.join("bounds.tmp");
+    std::os::unix::fs::symlink("/dev/full", &draft).unwrap();
+    for _ in 0..3 {
+        assert_eq!(post(url, "").await.0, 500);
+    }
+    fs::remove_file(draft).unwrap();
+    assert_eq!(post(url, "").await, (200, "1".into()));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn oracle_says_once_each_time_that_its_disk_is_full() {
+    let (state, log) = (tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let (_process, url) =
+        Process::listening(oracle(state.path()).stderr(log.reopen().unwrap())).await;
+    for (namespace, lines) in [("a", 1), ("b", 2)] {
+        ask_through_a_full_disk(state.path(), &format!("{url}/tl/ts1/{namespace}")).await;
+        let log = fs::read_to_string(&log).unwrap();
+        assert_eq!(log.lines().count(), lines, "{log}");
+        assert_eq!(log.matches("bounds.json: No space left on device").count(), lines, "{log}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn oracle_outlasts_a_full_disk_that_also_holds_its_log() {
+    let (state, log) = (tempdir().unwrap(), fs::File::options().write(true).open("/dev/full"));
+    let (_process, url) = Process::listening(oracle(state.path()).stderr(log.unwrap())).await;
+    ask_through_a_full_disk(state.path(), &format!("{url}/tl/ts1/a")).await;
 }

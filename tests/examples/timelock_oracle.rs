@@ -82,6 +82,12 @@ fn folder_with(bounds: &str) -> TempDir {
     state
 }
 
+fn folder_with_names(names: impl IntoIterator<Item = String>) -> TempDir {
+    let bounds: Value = names.into_iter().map(|name| (name, 1)).collect();
+    let crc32 = crc32fast::hash(bounds.to_string().as_bytes());
+    folder_with(&json!({"version": 1, "bounds": bounds, "crc32": crc32}).to_string())
+}
+
 #[tokio::test]
 async fn version_1_state_opens_and_sequences_go_on_above_it_without_wrapping() {
     let state = folder_with(VERSION_1);
@@ -93,13 +99,23 @@ async fn version_1_state_opens_and_sequences_go_on_above_it_without_wrapping() {
 
 #[tokio::test]
 async fn namespaces_are_limited_to_500() {
-    let bounds: Value = (0..499).map(|n| (format!("n{n:03}"), 1)).collect();
-    let crc32 = crc32fast::hash(bounds.to_string().as_bytes());
-    let state = folder_with(&json!({"version": 1, "bounds": bounds, "crc32": crc32}).to_string());
+    let state = folder_with_names((0..499).map(|n| format!("n{n:03}")));
     let url = serve(oracle::app(state.path()).unwrap()).await;
     for (namespace, status) in [("last", 200), ("excess", 400), ("n000", 200)] {
         assert_eq!(post(&format!("{url}/tl/ts1/{namespace}"), "").await.0, status);
     }
+}
+
+#[tokio::test]
+async fn new_names_are_limited_to_1024_bytes_and_stored_ones_go_on() {
+    let state = folder_with_names(["a".repeat(60_000)]);
+    let url = serve(oracle::app(state.path()).unwrap()).await;
+    let ask = async |bytes| post(&format!("{url}/tl/ts1/{}", "a".repeat(bytes)), "").await;
+
+    let (status, body) = ask(1025).await;
+    assert!(status == 400 && body.contains("at most 1024 bytes"), "{status} {body}");
+    assert_eq!(json(ask(1024).await), 1);
+    assert_eq!(json(ask(60_000).await), 2);
 }
 
 #[test]

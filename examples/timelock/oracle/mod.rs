@@ -79,7 +79,7 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let message = self.to_string();
         match self {
-            Self::BadCount | Self::BadNamespace | Self::TooManyNamespaces => {
+            Self::BadCount | Self::BadNamespace | Self::LongNamespace | Self::TooManyNamespaces => {
                 error(StatusCode::BAD_REQUEST, "INVALID_ARGUMENT", "InvalidArgument", &message)
             }
             Self::Exhausted | Self::Storage(_) => {

@@ -9,6 +9,8 @@ use super::state::State;
 
 const MAX_COUNT: i32 = 10_000;
 const MAX_NAMESPACES: usize = 500;
+/// Every write of the state holds every name, so long ones would slow all namespaces.
+const MAX_NAME_BYTES: usize = 1024;
 /// How far ahead of the counter a bound is stored. A restart skips at most this many values.
 const HEADROOM: i64 = 1_000_000;
 
@@ -24,6 +26,8 @@ pub enum Refusal {
     BadCount,
     #[error("a namespace must match [a-zA-Z0-9_-]+ and not be tl, lw or leader")]
     BadNamespace,
+    #[error("a new namespace must be at most {MAX_NAME_BYTES} bytes long")]
+    LongNamespace,
     #[error("there are {MAX_NAMESPACES} namespaces already")]
     TooManyNamespaces,
     #[error("the namespace has run out of timestamps")]
@@ -50,6 +54,7 @@ impl Sequences {
         }
         let bound = match self.state.bounds().get(namespace) {
             Some(&bound) => bound,
+            None if namespace.len() > MAX_NAME_BYTES => return Err(Refusal::LongNamespace),
             None if self.state.bounds().len() < MAX_NAMESPACES => 0,
             None => return Err(Refusal::TooManyNamespaces),
         };

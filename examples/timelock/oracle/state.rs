@@ -24,6 +24,8 @@ pub struct State {
     bounds: Bounds,
     /// The system releases the lock however the process ends.
     lock: File,
+    /// Whether the last `store` failed.
+    is_failing: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +39,8 @@ impl State {
     pub fn open(folder: &Path) -> Result<Self> {
         let unusable = || format!("cannot use state folder {}", folder.display());
         let lock = lock(folder).with_context(unusable)?;
-        let mut state = Self { folder: folder.to_owned(), bounds: Bounds::new(), lock };
+        let mut state =
+            Self { folder: folder.to_owned(), bounds: Bounds::new(), lock, is_failing: false };
 
         let path = folder.join(BOUNDS);
         let is_new = state.lock.metadata()?.len() == 0;
@@ -62,10 +65,23 @@ impl State {
     }
 
     /// The new bound is on disk before it takes effect.
+    ///
+    /// The first of a run of failures is reported on standard error.
     pub fn store(&mut self, namespace: &str, bound: i64) -> io::Result<()> {
         let mut bounds = self.bounds.clone();
         bounds.insert(namespace.to_owned(), bound);
-        self.write(bounds)
+        let result = self.write(bounds);
+        if let (Err(error), false) = (&result, self.is_failing) {
+            let path = self.folder.join(BOUNDS);
+            // `eprintln!` would panic if standard error is on the same full disk.
+            _ = writeln!(
+                io::stderr(),
+                "error: cannot write state file {}: {error}",
+                path.display()
+            );
+        }
+        self.is_failing = result.is_err();
+        result
     }
 
     /// Replaces the file by renaming, so a crash leaves either the old one or the new.
