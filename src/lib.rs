@@ -137,6 +137,7 @@
 //! [`Runtime`]: ErrorKind::Runtime
 //! [`Upstream`]: ErrorKind::Upstream
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
@@ -150,6 +151,15 @@ pub mod future;
 mod layer;
 mod service;
 mod stats;
+
+#[cfg(any(
+    feature = "etcd",
+    feature = "postgres",
+    feature = "redis",
+    feature = "timelock",
+    feature = "tls"
+))]
+pub mod store;
 
 // The queue that decides, and the callers' way to it.
 mod call;

@@ -1,0 +1,190 @@
+//! The HTTP/1.1 client of etcd and TimeLock.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, USER_AGENT};
+use hyper::{Request, Response, StatusCode, Uri};
+use hyper_util::rt::TokioIo;
+
+use super::cluster::Node;
+use super::error::{Failure, Kind};
+use super::net::tls::Tls;
+use super::net::{Address, Stream};
+use super::pool::Pool;
+use super::url::{self, Url};
+
+const MAX_REPLY_BYTES: usize = 64 * 1024;
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("tower-coalesce/", env!("CARGO_PKG_VERSION")));
+
+/// What a node's URL says beyond its address.
+#[derive(Clone)]
+pub(super) struct Base {
+    host: HeaderValue,
+    is_tls: bool,
+    /// Empty, or with a slash at the start and none at the end.
+    pub(super) path: String,
+}
+
+/// Reads URLs, each of which may be a list. `login` names the setting that takes credentials.
+pub(super) fn nodes(
+    urls: impl IntoIterator<Item: AsRef<str>>,
+    login: &str,
+) -> Result<Vec<(Address, Base)>, Failure> {
+    let mut nodes = Vec::new();
+    for urls in urls {
+        for url in url::list(urls.as_ref()) {
+            nodes.push(node(url, login)?);
+        }
+    }
+    Ok(nodes)
+}
+
+fn node(text: &str, login: &str) -> Result<(Address, Base), Failure> {
+    const FORM: &str = "each must start with http:// or https://, as in http://HOST:PORT";
+    let url = Url::parse(text, FORM)?;
+    let (is_tls, default_port) = match &*url.scheme {
+        "http" => (false, 80),
+        "https" => (true, 443),
+        _ => return Err(Failure::bad_url(FORM)),
+    };
+    if url.user.or(url.password).is_some() {
+        return Err(Failure::bad_url(format_args!("it cannot hold credentials; use `{login}`")));
+    }
+    if text.contains(['?', '#']) {
+        return Err(Failure::bad_url("it must have no query or fragment, as in http://HOST:PORT"));
+    }
+    let uri = format!("http://{}", url.location).parse::<Uri>().ok();
+    let parts = uri.as_ref().and_then(|uri| Some((uri.authority()?, uri.path())));
+    let (authority, path) =
+        parts.filter(|_| !url.location.contains(',')).ok_or_else(|| Failure::bad_url(FORM))?;
+    let port = match authority.port_u16() {
+        Some(port) => port,
+        None if authority.as_str() == authority.host() => default_port,
+        // `Uri` takes a bad port for none.
+        None => return Err(Failure::bad_url("its port is not valid")),
+    };
+    if is_tls {
+        Tls::require()?;
+    }
+    let host = authority.as_str().try_into().map_err(|_| Failure::bad_url(FORM))?;
+    let base = Base { host, is_tls, path: path.trim_end_matches('/').to_owned() };
+    Ok((Address::tcp(authority.host(), port)?, base))
+}
+
+/// A header value that is never shown, or `None` if `text` cannot be one.
+pub(super) fn secret(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+/// A reply that is not 200. `detail` is what its body says.
+pub(super) fn refusal(status: StatusCode, detail: Option<String>) -> Failure {
+    let kind = match status {
+        StatusCode::TOO_MANY_REQUESTS => Kind::Busy,
+        StatusCode::PERMANENT_REDIRECT | StatusCode::REQUEST_TIMEOUT => Kind::Unavailable,
+        _ if status.is_server_error() => Kind::Unavailable,
+        _ => Kind::Permanent,
+    };
+    let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
+    Failure::new(kind, format!("answered {status}{detail}"))
+}
+
+pub(super) fn malformed(error: serde_json::Error) -> Failure {
+    Failure::permanent("sent a malformed reply").because(error)
+}
+
+/// One node's connections: as many as it has had requests at once.
+#[derive(Default)]
+pub(super) struct Client(Pool<Connection>);
+
+impl Client {
+    /// Posts JSON to `path`, beneath the node's base path.
+    pub(super) async fn post<S>(
+        &self,
+        node: &Node<Base, S>,
+        path: &str,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Bytes>, Failure> {
+        let host = node.config.host.clone();
+        headers.extend([(HOST, host), (CONTENT_TYPE, JSON), (ACCEPT, JSON), (USER_AGENT, AGENT)]);
+        let request = Request::post(format!("{}{path}", node.config.path)).body(Full::new(body));
+        let mut request = request.map_err(|e| Failure::permanent("bad request").because(e))?;
+        *request.headers_mut() = headers;
+
+        let tls = node.config.is_tls.then_some(&node.tls);
+        let mut lease = self.0.lease(|| Connection::open(&node.address, tls)).await?;
+        let result = lease.connection.exchange(request).await;
+        lease.finish(result)
+    }
+}
+
+struct Connection {
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// Polled by the request that has the connection, so dropping that closes the socket.
+    driver: Option<Box<http1::Connection<TokioIo<Stream>, Full<Bytes>>>>,
+}
+
+impl Connection {
+    async fn open(address: &Address, tls: Option<&Tls>) -> Result<Self, Failure> {
+        let stream = TokioIo::new(address.connect(tls).await?);
+        let (sender, driver) = http1::handshake(stream).await.map_err(broken)?;
+        Ok(Self { sender, driver: Some(Box::new(driver)) })
+    }
+
+    async fn exchange(
+        &mut self,
+        request: Request<Full<Bytes>>,
+    ) -> Result<Response<Bytes>, Failure> {
+        let Self { sender, driver } = self;
+        let mut reply = pin!(send(sender, request));
+        let mut ended = Ok(());
+        let result = poll_fn(|cx| {
+            // The first poll hands the request to the driver.
+            if let ready @ Poll::Ready(_) = reply.as_mut().poll(cx) {
+                return ready;
+            }
+            if let Some(Poll::Ready(end)) = driver.as_mut().map(|driver| Pin::new(driver).poll(cx))
+            {
+                (*driver, ended) = (None, end);
+            }
+            reply.as_mut().poll(cx)
+        })
+        .await;
+        // If the driver failed, it knows the cause, and the sender only that it was cut off.
+        result.map_err(|failure| ended.map_or_else(broken, |()| failure))
+    }
+}
+
+async fn send(
+    sender: &mut http1::SendRequest<Full<Bytes>>,
+    request: Request<Full<Bytes>>,
+) -> Result<Response<Bytes>, Failure> {
+    sender.ready().await.map_err(broken)?;
+    let (head, body) = sender.send_request(request).await.map_err(broken)?.into_parts();
+    match Limited::new(body, MAX_REPLY_BYTES).collect().await {
+        Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+        Err(_) if head.status != StatusCode::OK => Err(refusal(head.status, None)),
+        Err(error) if error.is::<LengthLimitError>() => {
+            let what = format!("sent a reply of more than {MAX_REPLY_BYTES} bytes");
+            Err(Failure::permanent(what).because(error))
+        }
+        Err(error) => Err(Failure::connection("connection failed", error)),
+    }
+}
+
+fn broken(error: hyper::Error) -> Failure {
+    if error.is_parse() {
+        Failure::permanent("did not answer in HTTP; check the scheme and the port").because(error)
+    } else {
+        Failure::connection("connection failed", error)
+    }
+}

@@ -1,0 +1,42 @@
+//! Stands in for `tls.rs` without the feature, so that the stores need no `cfg` of their own.
+
+use std::io;
+
+use super::Stream;
+use crate::store::error::Failure;
+
+const MISSING: &str = "the URL demands TLS, which needs the feature `tls` of tower-coalesce";
+
+#[derive(Clone, Default)]
+pub(in crate::store) struct Tls(());
+
+impl Tls {
+    pub(in crate::store) fn require() -> Result<(), Failure> {
+        Err(Failure::permanent(MISSING))
+    }
+
+    pub(in crate::store) fn with_roots(self, _: &[u8]) -> Result<Self, Failure> {
+        Self::require().map(|()| self)
+    }
+
+    pub(in crate::store) fn with_identity(self, _: &[u8], _: &[u8]) -> Result<Self, Failure> {
+        Self::require().map(|()| self)
+    }
+
+    pub(in crate::store) fn merged(&self, _: &Self) -> Self {
+        Self(())
+    }
+
+    pub(in crate::store) fn has_certificates(&self) -> bool {
+        false
+    }
+
+    pub(in crate::store) async fn handshake(
+        &self,
+        _: &str,
+        _: Option<&[u8]>,
+        _: Stream,
+    ) -> io::Result<Stream> {
+        Err(io::Error::new(io::ErrorKind::InvalidData, MISSING))
+    }
+}

@@ -1,0 +1,154 @@
+use std::marker::PhantomData;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use serde::Deserialize;
+
+use super::cluster::{Cluster, Node};
+use super::error::{Error, Failure, Kind};
+use super::http::{self, Base, Client};
+use super::service::{Block, store};
+use crate::{Count, Timestamp};
+
+const STORE: &str = "TimeLock";
+
+/// A namespace of [TimeLock](https://github.com/palantir/atlasdb), AtlasDB's timestamp service.
+///
+/// ```
+/// use tower::Layer;
+/// use tower_coalesce::{CoalesceLayer, store::TimeLock};
+///
+/// let nodes = ["http://a.example:8421/timelock/api", "http://b.example:8421/timelock/api"];
+/// let timelock = TimeLock::new(nodes, "orders")?.token("secret");
+/// let clock = CoalesceLayer::new().layer(timelock);
+/// # Ok::<_, tower_coalesce::store::Error>(())
+/// ```
+///
+/// It finds the leader and stays with it. The server grants at most 10,000 values a request. This
+/// client follows TimeLock's source, and has not met a real cluster.
+///
+/// # When the values are safe
+///
+/// As long as all URLs belong to one cluster, and no older backup is restored. TimeLock creates a
+/// namespace on first use, so a mistyped one succeeds, on an unrelated sequence.
+pub struct TimeLock<T = Timestamp> {
+    cluster: Cluster<Base, Client>,
+    counter: Namespace,
+    values: PhantomData<fn() -> T>,
+}
+
+store!(TimeLock, timeout = "2 s");
+
+impl TimeLock {
+    /// Takes the base URL of each node, which may have a path. One string may hold several, with
+    /// commas between them.
+    ///
+    /// Fails on a bad URL, and on a namespace that TimeLock would refuse: it must match
+    /// `[a-zA-Z0-9_-]+`, and not be `tl`, `lw` or `leader`.
+    pub fn new(
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+        namespace: &str,
+    ) -> Result<Self, Error> {
+        let cluster = http::nodes(urls, "token").and_then(|nodes| Cluster::new(STORE, nodes));
+        let cluster = cluster.map_err(|failure| failure.at(STORE))?;
+        // The header is required. This is what the official client sends when it has no token.
+        let token = Arc::new(|| "omitted".to_owned());
+        let counter = Namespace { name: checked(namespace)?, token };
+        Ok(Self { cluster, counter, values: PhantomData })
+    }
+}
+
+impl<T> TimeLock<T> {
+    /// Sends this bearer token. Requests fail unless it is printable ASCII.
+    #[must_use]
+    pub fn token(self, token: &str) -> Self {
+        let token = token.to_owned();
+        self.token_with(move || token.clone())
+    }
+
+    /// Asks `token` for the bearer token before every attempt, so it can rotate. It must not block.
+    #[must_use]
+    pub fn token_with(mut self, token: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.counter.token = Arc::new(token);
+        self
+    }
+
+    /// Another namespace, with the same settings and on the same connections.
+    pub fn sequence(&self, namespace: &str) -> Result<Self, Error> {
+        let mut other = self.clone();
+        other.counter.name = checked(namespace)?;
+        Ok(other)
+    }
+}
+
+#[derive(Clone)]
+struct Namespace {
+    name: Arc<str>,
+    token: Arc<dyn Fn() -> String + Send + Sync>,
+}
+
+impl Namespace {
+    async fn advance(
+        &self,
+        node: &Node<Base, Client>,
+        count: Count,
+        _: Duration,
+    ) -> Result<Block, Failure> {
+        #[derive(Deserialize)]
+        struct Grant {
+            start: i64,
+            count: NonZeroU32,
+        }
+
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, self.authorization()?)]);
+        // Counts are signed on the wire. A short reply is fine.
+        let body = i32::try_from(count.get()).unwrap_or(i32::MAX).to_string();
+        let path = format!("/tl/t2/{}", self.name);
+        let reply = node.state.post(node, &path, headers, body.into()).await?;
+        if reply.status() != StatusCode::OK {
+            // The `Location` of a 308 is ignored: it names a random node when no leader is known.
+            let mut failure = http::refusal(reply.status(), explain(reply.body()));
+            if reply.headers().get("qos-retry-hint").is_some_and(|hint| hint == "do-not-retry") {
+                failure.kind = Kind::Permanent;
+            }
+            return Err(failure);
+        }
+        let grant: Grant = serde_json::from_slice(reply.body()).map_err(http::malformed)?;
+        Ok(Block::starting_at(grant.start, grant.count.into()))
+    }
+
+    fn authorization(&self) -> Result<HeaderValue, Failure> {
+        let token = (self.token)();
+        // One that was read from a file ends in a line break.
+        Some(token.trim())
+            .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
+            .and_then(|token| http::secret(&format!("Bearer {token}")))
+            .ok_or_else(|| {
+                Failure::permanent("bad token: it must be printable ASCII without spaces")
+            })
+    }
+}
+
+fn checked(namespace: &str) -> Result<Arc<str>, Error> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if namespace.chars().all(is_allowed) && !["", "tl", "lw", "leader"].contains(&namespace) {
+        return Ok(namespace.into());
+    }
+    let rule = "it must match [a-zA-Z0-9_-]+ and not be tl, lw or leader";
+    Err(Failure::permanent(format!("bad namespace {namespace:?}: {rule}")).at(STORE))
+}
+
+/// What an error's body says, if it is one of TimeLock's.
+fn explain(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        error_name: String,
+        parameters: serde_json::Value,
+    }
+    let body: Body = serde_json::from_slice(body).ok()?;
+    Some(format!("{} {}", body.error_name.escape_debug(), body.parameters))
+}
