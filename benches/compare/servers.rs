@@ -1,11 +1,7 @@
-//! The real upstreams, each on a free loopback port, reached through the examples' transports.
+//! The real upstreams, each on a free loopback port, reached through the library's stores.
 
 #[path = "../../examples/timelock/oracle/mod.rs"]
 mod oracle;
-#[path = "../../examples/redis/transport.rs"]
-mod redis;
-#[path = "../../examples/timelock/transport/mod.rs"]
-mod timelock;
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -17,6 +13,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
+use tower::{BoxError, ServiceExt};
+use tower_coalesce::store;
 
 use crate::common::Upstream;
 use crate::proxy;
@@ -50,14 +48,14 @@ impl Servers {
     }
 
     pub fn http(&self) -> impl Upstream {
-        let nodes = vec![format!("http://{}", self.oracle)];
-        timelock::timelock(&timelock::Config::new(nodes, "bench".into(), "omitted".into())).unwrap()
+        let url = format!("http://{}", self.oracle);
+        store::TimeLock::new([url], "bench").unwrap().map_err(BoxError::from)
     }
 
     pub fn redis(&self, far: bool) -> impl Upstream {
         let redis = self.redis.as_ref().expect("Redis runs");
         let address = if far { redis.proxy } else { redis.address };
-        redis::counter(&format!("redis://{address}"), "bench").unwrap()
+        store::Redis::new(&format!("redis://{address}"), "bench").unwrap().map_err(BoxError::from)
     }
 }
 
