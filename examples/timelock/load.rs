@@ -38,7 +38,8 @@ struct Audit {
 /// Fails at the first error, stale value or repeated value. Shows progress on standard error.
 pub async fn compare<S>(upstream: S, callers: u32, length: Duration) -> Result<Report>
 where
-    S: Service<Count, Response = Range, Error = BoxError, Future: Send> + Clone + Send + 'static,
+    S: Service<Count, Response = Range, Error: Into<BoxError>, Future: Send>,
+    S: Clone + Send + 'static,
 {
     let audit = Arc::new(Audit {
         requests: AtomicU64::new(0),

@@ -6,12 +6,13 @@
 //! cargo run --release --example timelock -- --url http://127.0.0.1:8421
 //! ```
 //!
-//! [`oracle`], [`transport`] and [`load`] do not depend on each other; copy the one you need.
+//! The client is [`TimeLock`]. For `https` URLs, run with `--features tls`.
+//!
+//! [`oracle`], [`server`] and [`load`] do not depend on each other; copy the one you need.
 
 mod load;
 mod oracle;
 mod server;
-mod transport;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use tokio::net::TcpListener;
 use tower::ServiceExt;
 use tower_coalesce::Count;
+use tower_coalesce::store::TimeLock;
 
 /// Loads a timestamp oracle over HTTP, first directly and then through tower-coalesce
 #[derive(Parser)]
@@ -111,21 +113,21 @@ async fn serve(listen: SocketAddr, state: &Path) -> Result<()> {
 }
 
 async fn compare(args: LoadArgs) -> Result<()> {
-    let mut config = transport::Config::new(args.url, args.namespace, args.token);
+    let mut urls = args.url;
     let mut _state = None;
-    if config.nodes.is_empty() {
+    if urls.is_empty() {
         let app = oracle::app(_state.insert(tempfile::tempdir()?).path())?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        config.nodes.push(format!("http://{}", listener.local_addr()?));
+        urls.push(format!("http://{}", listener.local_addr()?));
         tokio::spawn(server::serve(listener, app));
     }
+    let timelock = TimeLock::new(&urls, &args.namespace)?.token(&args.token);
 
-    // The full back-off rides out an election, but is too slow a way to learn of a wrong URL.
-    let probe = transport::Config { retries: config.nodes.len() as u32 + 2, ..config.clone() };
-    transport::timelock(&probe)?.oneshot(Count::ONE).await.map_err(anyhow::Error::from_boxed)?;
+    // The default retries ride out an election, but are too slow a way to learn of a wrong URL.
+    timelock.clone().retry_for(Duration::from_millis(100)).oneshot(Count::ONE).await?;
 
-    eprintln!("{} callers against {}", args.callers, config.nodes.join(", "));
-    let report = load::compare(transport::timelock(&config)?, args.callers, args.seconds).await?;
-    print!("{report}");
+    // `TimeLock::new` has refused any URL that holds a password.
+    eprintln!("{} callers against {}", args.callers, urls.join(", "));
+    print!("{}", load::compare(timelock, args.callers, args.seconds).await?);
     Ok(())
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use axum::Router;
+use axum::extract::Request;
+use axum::middleware::map_request;
 use futures::future::join_all;
 use serde_json::Value;
 use tempfile::tempdir;
@@ -12,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::sync::Barrier;
 
-use crate::support::{DeadPort, Process, example, fails_with, post, run, serve, until};
+use crate::support::{DeadPort, Process, example, fails_with, post, prints, run, serve, until};
 
 fn oracle(state: &Path) -> Command {
     let mut command = example("timelock");
@@ -72,11 +74,39 @@ async fn bad_option_or_unreachable_url_gets_one_line() {
         (&["--fast"], "--fast"),
         (&["serve"], "--state"),
         (&["--namespace", "a b"], "bad namespace"),
+        (&["--token", "a b"], "bad token"),
         (&["--url", "oracle"], "bad URL"),
         (&["--url", &dead.url("http")], "refused"),
     ] {
         fails_with(example("timelock").args(args), cause).await;
     }
+}
+
+#[tokio::test]
+async fn load_run_passes_over_a_dead_node_and_sends_its_namespace_and_token() {
+    let state = tempdir().unwrap();
+    let check_token = async |request: Request| {
+        assert_eq!(request.headers()["authorization"], "Bearer secret");
+        request
+    };
+    let oracle = crate::timelock_oracle::oracle::app(state.path()).unwrap();
+    let (dead, url) = (DeadPort::new(), serve(oracle.layer(map_request(check_token))).await);
+
+    let mut command = example("timelock");
+    command.args(["--url", &dead.url("http"), "--url", &url, "--namespace", "orders"]);
+    prints(command.args(["--token", "secret", "--seconds", "0.05", "--callers", "2"])).await;
+    assert!(fs::read_to_string(state.path().join("bounds.json")).unwrap().contains("orders"));
+}
+
+#[tokio::test]
+async fn password_in_a_url_is_refused_and_not_shown() {
+    let state = tempdir().unwrap();
+    let (_process, url) = Process::listening(&mut oracle(state.path())).await;
+    let url = url.replace("://", "://root:hunter2@");
+    let output = run(example("timelock").args(["--url", &url])).await;
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && stderr.contains("credentials"), "{stderr}");
+    assert!(!stderr.contains("hunter2"), "{stderr}");
 }
 
 #[tokio::test]
