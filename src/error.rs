@@ -1,6 +1,8 @@
 use std::sync::Arc;
 use std::{error, fmt, io, iter};
 
+use crate::util::unwind::Panic;
+
 pub(crate) type BoxError = Box<dyn error::Error + Send + Sync>;
 
 /// Writes an ordinal as the value that it stands for.
@@ -178,15 +180,3 @@ fn wrapped<'a>(
         None => Some(error.downcast_ref::<io::Error>()?.get_ref()?),
     }
 }
-
-/// A caught panic, by its message.
-#[derive(Debug)]
-pub(crate) struct Panic(pub(crate) String);
-
-impl fmt::Display for Panic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "panicked with: {}", self.0)
-    }
-}
-
-impl error::Error for Panic {}

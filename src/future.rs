@@ -3,11 +3,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use crate::call::Call;
-use crate::shared::Shared;
+use crate::channel::Call;
 use crate::{Error, Ordinal, Range, Timestamp};
 
 /// The answer to a call on a [`Coalesce`](crate::Coalesce).
@@ -20,7 +18,7 @@ use crate::{Error, Ordinal, Range, Timestamp};
 /// Dropping it withdraws the call and affects no other caller.
 #[must_use = "dropping the future cancels the call"]
 pub struct ResponseFuture<T = Timestamp> {
-    call: Call<Arc<Shared>>,
+    call: Call,
     value: PhantomData<fn() -> T>,
 }
 
@@ -30,13 +28,13 @@ pub struct ResponseFuture<T = Timestamp> {
 pub struct RangeFuture<T = Timestamp>(ResponseFuture<T>);
 
 impl<T> ResponseFuture<T> {
-    pub(crate) fn new(call: Call<Arc<Shared>>) -> Self {
+    pub(crate) fn new(call: Call) -> Self {
         Self { call, value: PhantomData }
     }
 }
 
 impl<T> RangeFuture<T> {
-    pub(crate) fn new(call: Call<Arc<Shared>>) -> Self {
+    pub(crate) fn new(call: Call) -> Self {
         Self(ResponseFuture::new(call))
     }
 }

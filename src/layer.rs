@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use tower_service::Service;
 
+use crate::channel::{Channel, Sender};
 use crate::error::BoxError;
-use crate::handle::Link;
-use crate::queue::{Queue, Settings};
-use crate::shared::Shared;
-use crate::{Coalesce, Count, Ordinal, Range, Worker, grant};
+use crate::queue::Settings;
+use crate::telemetry::Metrics;
+use crate::{Coalesce, Count, Ordinal, Range, Worker, value};
 
 /// Turns a `Service<Count, Response = Range<T>>` into a [`Coalesce<T>`].
 ///
@@ -33,24 +33,20 @@ use crate::{Coalesce, Count, Ordinal, Range, Worker, grant};
 /// # async fn allocate(_: tower_coalesce::Count) -> u64 { 1 }
 /// ```
 pub struct CoalesceLayer<S> {
-    max_batch: Count,
-    max_queued: Option<NonZeroUsize>,
-    allow_unordered: bool,
-    finish_abandoned: bool,
+    settings: Settings,
+    /// The name to publish metrics under.
+    #[cfg(feature = "metrics")]
+    metrics: Option<String>,
     upstream: PhantomData<fn(S)>,
 }
-
-const DEFAULT_MAX_BATCH: Count = Count::new(10_000).unwrap();
-const DEFAULT_QUEUED_BATCHES: usize = 4;
 
 impl<S> CoalesceLayer<S> {
     /// A layer with the default settings.
     pub const fn new() -> Self {
         Self {
-            max_batch: DEFAULT_MAX_BATCH,
-            max_queued: None,
-            allow_unordered: false,
-            finish_abandoned: false,
+            settings: Settings::DEFAULT,
+            #[cfg(feature = "metrics")]
+            metrics: None,
             upstream: PhantomData,
         }
     }
@@ -61,7 +57,7 @@ impl<S> CoalesceLayer<S> {
     /// Throughput cannot exceed this many values a round trip.
     #[must_use]
     pub const fn max_batch(mut self, max_batch: Count) -> Self {
-        self.max_batch = max_batch;
+        self.settings.max_batch = max_batch;
         self
     }
 
@@ -72,7 +68,7 @@ impl<S> CoalesceLayer<S> {
     /// callers' timeout, or under overload all of them expire in the queue.
     #[must_use]
     pub const fn max_queued(mut self, max_queued: NonZeroUsize) -> Self {
-        self.max_queued = Some(max_queued);
+        self.settings.max_queued = Some(max_queued);
         self
     }
 
@@ -83,7 +79,7 @@ impl<S> CoalesceLayer<S> {
     /// and order are then only as good as the upstream's.
     #[must_use]
     pub const fn allow_unordered(mut self, allow_unordered: bool) -> Self {
-        self.allow_unordered = allow_unordered;
+        self.settings.allow_unordered = allow_unordered;
         self
     }
 
@@ -95,7 +91,87 @@ impl<S> CoalesceLayer<S> {
     /// removes a request that hangs.
     #[must_use]
     pub const fn finish_abandoned(mut self, finish_abandoned: bool) -> Self {
-        self.finish_abandoned = finish_abandoned;
+        self.settings.finish_abandoned = finish_abandoned;
+        self
+    }
+
+    /// Closes the coalescer at the first regression. Off by default; **turn it on if a repeated
+    /// value would corrupt your data**.
+    ///
+    /// The callers of the refused reply get [`Regressed`](crate::ErrorKind::Regressed). All others
+    /// who wait, and all later ones, get [`Closed`](crate::ErrorKind::Closed) with that error as
+    /// its source. Answers that were given before can still be read.
+    ///
+    /// When off, only that reply is refused. Each later call advances the upstream, which soon
+    /// passes this coalescer's mark and then grants values that other processes may hold.
+    #[must_use]
+    pub const fn close_on_regression(mut self, close_on_regression: bool) -> Self {
+        self.settings.close_on_regression = close_on_regression;
+        self
+    }
+
+    /// How many requests may be out at once. The default is one.
+    ///
+    /// With `n`, a call waits about `1 / (2 n)` of a round trip for its request to leave, and a
+    /// request that stalls holds up only its own callers. The price is up to `n` times the
+    /// requests. Raise it for independent arrivals and an upstream that is far away; it gains
+    /// nothing where the upstream serves requests one after another.
+    ///
+    /// With more than one:
+    ///
+    /// - Values stay fresh and unique, and a call that starts after another has finished gets a
+    ///   greater one. Calls that overlap may be answered in either order, even on one handle.
+    /// - A reply is [`Regressed`](crate::ErrorKind::Regressed) if it is not wholly above the mark
+    ///   as it was when its request left, or if it overlaps a reply accepted since. One that was
+    ///   overtaken by more than `256 n` others cannot be checked, so the layer discards it and asks
+    ///   again.
+    /// - Requests are spread by counting calls: the next one waits for an `n`th of the calls that
+    ///   usually arrive in a round trip, or for the requests ahead of it to end. So if calls stop
+    ///   while those hang, the last few callers wait with them. That takes one hung request with
+    ///   `n = 2`, and two with a greater `n`.
+    #[must_use]
+    pub const fn max_in_flight(mut self, max_in_flight: NonZeroUsize) -> Self {
+        self.settings.max_in_flight = max_in_flight;
+        self
+    }
+
+    /// Whether the next request may wait briefly for callers who were just answered. On by default.
+    /// When off, a request leaves the moment it can.
+    ///
+    /// Callers who call again as soon as they are answered tend to split into two groups that take
+    /// turns, so that each waits two round trips. Holding one request merges the groups, which can
+    /// double their rate.
+    ///
+    /// A hold follows only a reply that served several callers, all of whom fit in the next
+    /// request. It sets no timer: the worker yields, and looks again. It ends when the callers are
+    /// back or have left, when no answer was collected for 30 µs or 128 turns of the scheduler,
+    /// or after one round trip. A caller who is alone leaves within two turns. After a hold that
+    /// did not pay, up to 256 batches pass before the next try. It reads the clock, which is
+    /// Tokio's with that feature, so it is off on WebAssembly.
+    #[must_use]
+    pub const fn regroup(mut self, regroup: bool) -> Self {
+        self.settings.regroup = regroup;
+        self
+    }
+
+    /// Publishes metrics through the [`metrics`](https://docs.rs/metrics) facade, with `name` as
+    /// the label `name`. Coalescers with the same name add up.
+    ///
+    /// Install the recorder first: the series are registered when the layer wraps its service.
+    ///
+    /// | Series, after `coalesce_` | Type | Meaning |
+    /// |---|---|---|
+    /// | `call_duration_seconds` | Histogram | From `call` until its future ends, the wait in the queue included |
+    /// | `upstream_duration_seconds` | Histogram | A request, retries beneath the layer included |
+    /// | `upstream_batch_size` | Histogram | Values asked for in a request |
+    /// | `queued`, `in_flight` | Gauge | As in [`Stats`](crate::Stats) |
+    /// | `calls_total`, `cancelled_calls_total`, `requests_total`, `failed_requests_total`, `regressions_total`, `abandoned_requests_total`, `discarded_values_total` | Counter | As in [`Stats`](crate::Stats) |
+    ///
+    /// The durations also have the label `outcome`: `ok`, `error` or `cancelled`.
+    #[cfg(feature = "metrics")]
+    #[must_use]
+    pub fn metrics(mut self, name: impl Into<String>) -> Self {
+        self.metrics = Some(name.into());
         self
     }
 
@@ -120,23 +196,20 @@ impl<S> CoalesceLayer<S> {
         S::Error: Into<BoxError>,
         T: Ordinal,
     {
-        let shared = self.shared::<T>();
-        let worker = Worker::new(shared.clone(), upstream, |cx| cx.waker().wake_by_ref());
-        (Coalesce::new(Link::new(shared, None)), worker)
+        let channel = self.channel::<T>();
+        let worker = Worker::new(channel.clone(), upstream);
+        (Coalesce::new(Sender::new(channel, None)), worker)
     }
 
-    fn shared<T: Ordinal>(&self) -> Arc<Shared> {
-        Arc::new(Shared::new(Queue::new(self.settings(), grant::show::<T>)))
+    fn channel<T: Ordinal>(&self) -> Arc<Channel> {
+        Arc::new(Channel::new(self.settings, value::show::<T>, Metrics::new(self.metrics_name())))
     }
 
-    fn settings(&self) -> Settings {
-        let default = (self.max_batch.get() as usize).saturating_mul(DEFAULT_QUEUED_BATCHES);
-        Settings {
-            max_batch: self.max_batch,
-            max_queued: self.max_queued.map_or(default, NonZeroUsize::get),
-            allow_unordered: self.allow_unordered,
-            finish_abandoned: self.finish_abandoned,
-        }
+    fn metrics_name(&self) -> Option<&str> {
+        #[cfg(feature = "metrics")]
+        return self.metrics.as_deref();
+        #[cfg(not(feature = "metrics"))]
+        None
     }
 }
 
@@ -152,9 +225,10 @@ where
     type Service = Coalesce<T>;
 
     fn layer(&self, upstream: S) -> Coalesce<T> {
-        let shared = self.shared::<T>();
-        let host = Arc::new(crate::host::Host::new(shared.clone(), upstream));
-        Coalesce::new(Link::new(shared, Some(Box::new(move || host.summon()))))
+        let channel = self.channel::<T>();
+        let spawner = Arc::new(crate::worker::Spawner::new(channel.clone(), upstream));
+        let ensure_worker = Box::new(move |is_first| spawner.ensure_task(is_first));
+        Coalesce::new(Sender::new(channel, Some(ensure_worker)))
     }
 }
 
@@ -166,18 +240,26 @@ impl<S> Default for CoalesceLayer<S> {
 
 impl<S> Clone for CoalesceLayer<S> {
     fn clone(&self) -> Self {
-        Self { ..*self }
+        Self {
+            #[cfg(feature = "metrics")]
+            metrics: self.metrics.clone(),
+            ..*self
+        }
     }
 }
 
 impl<S> fmt::Debug for CoalesceLayer<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { max_batch, max_queued, allow_unordered, finish_abandoned } = self.settings();
+        let settings = &self.settings;
         f.debug_struct("CoalesceLayer")
-            .field("max_batch", &max_batch.get())
-            .field("max_queued", &max_queued)
-            .field("allow_unordered", &allow_unordered)
-            .field("finish_abandoned", &finish_abandoned)
+            .field("max_batch", &settings.max_batch.get())
+            .field("max_queued", &settings.capacity())
+            .field("allow_unordered", &settings.allow_unordered)
+            .field("finish_abandoned", &settings.finish_abandoned)
+            .field("close_on_regression", &settings.close_on_regression)
+            .field("max_in_flight", &settings.max_in_flight)
+            .field("regroup", &settings.regroup)
+            .field("metrics", &self.metrics_name())
             .finish()
     }
 }

@@ -141,17 +141,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
-// The values.
-mod value;
-use value::grant;
-
-// The tower face.
-mod error;
-pub mod future;
-mod layer;
-mod service;
-mod stats;
-
+// Each module imports only from those below it.
 #[cfg(any(
     feature = "etcd",
     feature = "postgres",
@@ -161,30 +151,28 @@ mod stats;
 ))]
 pub mod store;
 
-// The queue that decides, and the callers' way to it.
-mod call;
-mod handle;
-mod queue;
-mod shared;
+mod layer;
+mod service;
 
-// The worker that drives.
-#[cfg(feature = "tokio")]
-mod host;
-mod regroup;
-#[cfg(all(feature = "tokio", not(all(test, coalesce_loom))))]
-mod runtime;
-mod upstream;
+pub mod future;
+
 mod worker;
 
-mod contain;
-mod sync;
-#[cfg_attr(not(feature = "tracing"), path = "trace_off.rs")]
-mod trace;
+mod channel;
+
+mod queue;
+
+mod telemetry;
+
+mod value;
+
+mod error;
+mod stats;
+
+mod util;
 
 #[cfg(all(test, coalesce_loom))]
 mod models;
-#[cfg(all(test, coalesce_loom))]
-use models::runtime;
 
 // Runs the snippets of the README and the guides as tests.
 #[cfg(all(doctest, feature = "tokio"))]

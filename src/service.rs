@@ -5,8 +5,8 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
+use crate::channel::{Handle, Sender};
 use crate::future::{RangeFuture, ResponseFuture};
-use crate::handle::{Handle, Link};
 use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 
 /// A handle that gives each call one fresh value: a `Service<(), Response = T>`.
@@ -25,7 +25,7 @@ use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 /// `call` takes a place in the queue at once, whether or not its future is polled. The value is
 /// fresh as of the call, not as of the first poll.
 pub struct Coalesce<T = Timestamp> {
-    handle: Handle<Arc<Link>>,
+    handle: Handle<Arc<Sender>>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -39,7 +39,7 @@ pub struct Coalesce<T = Timestamp> {
 /// A call gets between one value and its count. It gets fewer than it asked for only if it asked
 /// for more than [`max_batch`](crate::CoalesceLayer::max_batch), or than a whole reply held.
 pub struct CoalesceRanges<T = Timestamp> {
-    handle: Handle<Arc<Link>>,
+    handle: Handle<Arc<Sender>>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -50,7 +50,27 @@ impl<T: Ordinal> Coalesce<T> {
     ///
     /// Dropping the future affects no other caller. At worst its value goes unused.
     pub async fn fresh(&self) -> Result<T, Error> {
-        self.handle.link.fresh(Count::ONE).await?.first_value()
+        self.handle.sender.fresh(Count::ONE).await?.first_value()
+    }
+
+    /// The highest value that the upstream has granted, or that was [observed](Self::observe), so
+    /// far. It sends no request, so **the value is not fresh**, and somebody else may hold it.
+    pub fn latest(&self) -> Option<T> {
+        self.handle.sender.latest().and_then(T::from_ordinal)
+    }
+
+    /// Tells the coalescer of a value that is taken: the last one committed before a restart, or
+    /// one seen from another process of the same sequence.
+    ///
+    /// A request sent after this must be granted higher values, or it fails as
+    /// [`Regressed`](crate::ErrorKind::Regressed). One that is already out is not affected. With
+    /// [`allow_unordered`](crate::CoalesceLayer::allow_unordered), only [`latest`](Self::latest)
+    /// changes.
+    ///
+    /// It cannot be undone, so pass only values that you trust: one that the upstream has yet to
+    /// reach fails every call until it does.
+    pub fn observe(&self, value: T) {
+        self.handle.sender.observe(value.to_ordinal());
     }
 }
 
@@ -62,11 +82,17 @@ impl<T> Coalesce<T> {
 
     /// The counters of the whole coalescer, over all its handles.
     pub fn stats(&self) -> Stats {
-        self.handle.link.shared.with(|queue| queue.stats())
+        self.handle.sender.stats()
     }
 
-    pub(crate) fn new(link: Link) -> Self {
-        Self { handle: Handle::new(Arc::new(link)), value: PhantomData }
+    /// Whether the coalescer has closed for good, so that every call fails with
+    /// [`Closed`](crate::ErrorKind::Closed). It sends no request, so it suits a health check.
+    pub fn is_closed(&self) -> bool {
+        self.handle.sender.is_closed()
+    }
+
+    pub(crate) fn new(sender: Sender) -> Self {
+        Self { handle: Handle::new(Arc::new(sender)), value: PhantomData }
     }
 }
 
@@ -77,7 +103,47 @@ impl<T: Ordinal> CoalesceRanges<T> {
     ///
     /// Dropping the future affects no other caller. At worst its values go unused.
     pub async fn fresh(&self, count: Count) -> Result<Range<T>, Error> {
-        self.handle.link.fresh(count).await?.to_range()
+        self.handle.sender.fresh(count).await?.to_range()
+    }
+
+    /// Like [`fresh`](Self::fresh), but calls again until it has exactly `count` values. They come
+    /// in ascending ranges, with gaps between them.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped or a call fails, the values gathered so far go unused.
+    pub async fn fresh_exact(&self, count: Count) -> Result<Vec<Range<T>>, Error> {
+        let (mut ranges, mut missing) = (Vec::new(), Some(count));
+        while let Some(count) = missing {
+            let range = self.fresh(count).await?;
+            missing = Count::new(count.get() - range.count().get());
+            ranges.push(range);
+        }
+        // With `allow_unordered`, replies come in any order.
+        ranges.sort_by_key(|range| range.first().to_ordinal());
+        Ok(ranges)
+    }
+
+    /// See [`Coalesce::latest`].
+    pub fn latest(&self) -> Option<T> {
+        self.handle.sender.latest().and_then(T::from_ordinal)
+    }
+
+    /// See [`Coalesce::observe`].
+    pub fn observe(&self, value: T) {
+        self.handle.sender.observe(value.to_ordinal());
+    }
+}
+
+impl<T> CoalesceRanges<T> {
+    /// See [`Coalesce::stats`].
+    pub fn stats(&self) -> Stats {
+        self.handle.sender.stats()
+    }
+
+    /// See [`Coalesce::is_closed`].
+    pub fn is_closed(&self) -> bool {
+        self.handle.sender.is_closed()
     }
 }
 
@@ -93,7 +159,7 @@ impl<T: Ordinal> Service<()> for Coalesce<T> {
 
     #[inline]
     fn call(&mut self, (): ()) -> Self::Future {
-        ResponseFuture::new(self.handle.call_owned(Count::ONE))
+        ResponseFuture::new(self.handle.call(Count::ONE))
     }
 }
 
@@ -109,7 +175,7 @@ impl<T: Ordinal> Service<Count> for CoalesceRanges<T> {
 
     #[inline]
     fn call(&mut self, count: Count) -> Self::Future {
-        RangeFuture::new(self.handle.call_owned(count))
+        RangeFuture::new(self.handle.call(count))
     }
 }
 

@@ -17,6 +17,11 @@ impl Grant {
         Self { first: range.first().to_ordinal(), count: range.count() }
     }
 
+    /// It came from a `Range`, so this does not overflow unless `Ordinal` was implemented wrongly.
+    pub(crate) fn last(self) -> u64 {
+        self.first.saturating_add(u64::from(self.count) - 1)
+    }
+
     pub(crate) fn first_value<T: Ordinal>(self) -> Result<T, Error> {
         T::from_ordinal(self.first).ok_or_else(gap::<T>)
     }

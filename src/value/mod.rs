@@ -2,7 +2,7 @@
 
 mod count;
 mod error;
-pub(crate) mod grant;
+mod grant;
 mod number;
 mod ordinal;
 mod range;
@@ -12,6 +12,7 @@ mod timestamp;
 
 pub use count::Count;
 pub use error::RangeError;
+pub(crate) use grant::{Grant, show};
 pub use ordinal::Ordinal;
 pub use range::Range;
 pub use timestamp::Timestamp;

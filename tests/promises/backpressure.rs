@@ -116,6 +116,8 @@ fn woken_handles_that_are_never_polled_block_nobody() {
     let mut last = rig.parked();
     drop(queued);
     rig.run();
+    assert!(!last.task.is_woken(), "it could not be served before the reply anyway");
+    rig.grant(1..=1);
     assert!(last.task.is_woken());
     assert_ready_ok!(last.poll_ready());
 }
@@ -132,31 +134,74 @@ fn dropped_handle_leaves_nothing_behind() {
 }
 
 #[test]
-fn handle_that_loses_the_race_for_room_keeps_its_place() {
+fn handle_that_was_offered_room_is_ready_even_if_others_took_it() {
     let rig = Rig::queueing(1);
     let queued = rig.call();
-    let [mut first, second] = [rig.parked(), rig.parked()];
+    let [mut first, mut second] = [rig.parked(), rig.parked()];
     drop(queued);
-    let thief = rig.call();
+    let _thief = rig.call();
+    assert_pending!(second.poll_ready());
+    assert_ready_ok!(first.poll_ready());
+    let _exceeds = first.call();
     assert_pending!(first.poll_ready());
-    drop(thief);
-    assert!(first.task.is_woken() && !second.task.is_woken());
 }
 
 #[test]
-fn handle_that_is_slow_to_wake_gets_its_place_back() {
-    let rig = Rig::queueing(2);
-    let calls: [_; 2] = rig.calls();
-    let [mut slow, mut quick, last] = [(); 3].map(|()| rig.parked());
-    drop(calls);
-    let [a, _b] = rig.calls();
-    assert_pending!(quick.poll_ready());
-    drop(a);
-    let c = rig.call();
-    assert_pending!(quick.poll_ready());
-    assert_pending!(slow.poll_ready());
-    drop(c);
-    assert_eq!([&slow, &quick, &last].map(|handle| handle.task.is_woken()), [true, false, false]);
+fn offer_to_a_handle_that_is_dropped_passes_to_the_next() {
+    let rig = Rig::queueing(1);
+    let queued = rig.call();
+    let [first, second, third] = [(); 3].map(|()| rig.parked());
+    drop(queued);
+    drop(first);
+    assert!(second.task.is_woken() && !third.task.is_woken());
+}
+
+/// Which of `handles` have been woken, as a count from the front.
+fn woken(handles: &[Handle]) -> usize {
+    let woken = handles.iter().take_while(|handle| handle.task.is_woken()).count();
+    assert!(handles[woken..].iter().all(|handle| !handle.task.is_woken()));
+    woken
+}
+
+#[test]
+fn batches_grow_back_after_offers_that_went_unused() {
+    let mut rig = Rig::queueing(8);
+    let _first: [_; 8] = rig.calls();
+    let handles = [(); 30].map(|()| rig.parked());
+    rig.run();
+    assert_eq!(woken(&handles), 8);
+    let _second: [_; 3] = rig.calls();
+    rig.grant(1..=8);
+    assert_eq!(woken(&handles), 8 + 6);
+}
+
+#[test]
+fn short_replies_let_in_only_as_many_as_they_serve() {
+    let mut rig = Rig::queueing(8);
+    let _first: [_; 8] = rig.calls();
+    let handles = [(); 30].map(|()| rig.parked());
+    rig.run();
+    let _second: [_; 8] = rig.calls();
+    rig.grant(1..=3);
+    assert_eq!(woken(&handles), 8 + 3);
+}
+
+#[test]
+fn wake_up_while_nobody_waits_grants_nothing_and_costs_no_place() {
+    let mut rig = Rig::queueing(1);
+    let queued = rig.call();
+    let [_offered, mut older, mut later] = [(); 3].map(|()| rig.parked());
+    drop(queued);
+    rig.run();
+    assert!(older.task.is_woken() && later.task.is_woken());
+
+    let thief = rig.call();
+    assert_pending!(later.poll_ready());
+    assert_pending!(older.poll_ready());
+    drop(thief);
+    assert_eq!([older.task.is_woken(), later.task.is_woken()], [true, false]);
+    rig.run();
+    assert!(later.task.is_woken());
 }
 
 #[test]
@@ -172,8 +217,7 @@ fn handles_that_always_lose_the_race_do_not_starve() {
         losers.reverse();
         losers.retain_mut(|loser| loser.poll_ready().map(|_| let_in_at.push(round)).is_pending());
     }
-    assert_eq!(let_in_at.len(), 2);
-    assert!(let_in_at[0] == 16 && let_in_at[1] > 30, "{let_in_at:?}");
+    assert_eq!(let_in_at, [1, 2]);
 }
 
 #[test]
@@ -199,22 +243,5 @@ fn handle_does_not_starve_when_two_ready_handles_take_the_room() {
         assert!(loser.task.is_woken());
         loser.poll_ready().is_ready()
     });
-    assert_eq!(let_in, Some(16));
-}
-
-#[test]
-fn longest_waiting_handle_stays_ahead_of_a_later_one_when_both_were_slow_to_wake() {
-    let mut rig = Rig::queueing(1);
-    let _in_flight = rig.in_flight();
-    let mut queued = rig.call();
-    let [mut oldest, mut later, mut quick] = [(); 3].map(|()| rig.parked());
-    for _ in 0..2 {
-        drop(queued);
-        rig.run();
-        queued = rig.call();
-        assert!(quick.poll_ready().is_pending());
-    }
-    assert!(oldest.poll_ready().is_pending() && later.poll_ready().is_pending());
-    drop(queued);
-    assert_eq!([oldest.task.is_woken(), later.task.is_woken()], [true, false]);
+    assert_eq!(let_in, Some(1));
 }

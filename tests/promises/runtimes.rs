@@ -84,7 +84,7 @@ fn worker_stays_on_a_multi_thread_runtime() {
     for runtime in &runtimes {
         runtime.block_on(clock.fresh()).unwrap();
     }
-    assert_eq!(seen.try_iter().flatten().collect::<Vec<_>>(), ["first", "first", "second"]);
+    assert_eq!(seen.try_iter().flatten().collect::<Vec<_>>(), ["first"; 3]);
 }
 
 #[test]

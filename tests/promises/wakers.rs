@@ -69,11 +69,13 @@ fn future_first_polled_long_after_its_wake_up_was_used_has_its_value() {
 fn parked_handle_wakes_its_latest_waker_even_after_losing_a_race() {
     let mut rig = Rig::queueing(1);
     let queued = rig.call();
+    let _offered = rig.parked();
     let [a, b, c] = [(); 3].map(|()| Probe::default());
     assert_pending!(a.enter(|cx| rig.clock.poll_ready(cx)));
     assert_pending!(b.enter(|cx| rig.clock.poll_ready(cx)));
     assert!(!a.is_held());
     drop(queued);
+    rig.run();
     assert!(b.is_woken());
 
     let thief = rig.call();
@@ -131,7 +133,7 @@ fn parked_handle_whose_waker_panics_harms_neither_the_canceller_nor_the_next_in_
     assert_pending!(rig.clock.poll_ready(&mut Context::from_waker(&waker)));
     let next = rig.parked();
     drop(queued);
-    rig.run();
+    rig.grant(1..=1);
     assert!(panicked.load(Ordering::SeqCst) && next.task.is_woken());
 }
 

@@ -1,5 +1,6 @@
 //! The synchronisation primitives, which the loom models swap for loom's.
 
+use std::ops::Deref;
 use std::sync::{PoisonError, TryLockError};
 
 #[cfg(all(test, coalesce_loom))]
@@ -7,13 +8,14 @@ use loom::sync as imp;
 #[cfg(not(all(test, coalesce_loom)))]
 use std::sync as imp;
 
-pub(crate) use imp::MutexGuard;
-pub(crate) use imp::atomic::{AtomicBool, AtomicU64, Ordering};
+pub(crate) use imp::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+pub(crate) use imp::{Arc, MutexGuard};
 
 const TRIES_BEFORE_SLEEPING: usize = 8;
 const SPINS_BETWEEN_TRIES: usize = 64;
 
 /// A mutex that ignores poisoning, so that destructors can use it during a panic.
+#[derive(Default)]
 pub(crate) struct Mutex<T>(imp::Mutex<T>);
 
 impl<T> Mutex<T> {
@@ -55,4 +57,32 @@ impl<T> Mutex<T> {
     fn lock_or_sleep(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Keeps a value off its neighbours' cache lines, which processors fetch in pairs.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct CachePadded<T>(pub(crate) T);
+
+impl<T> Deref for CachePadded<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// Numbers threads in the order in which they first ask.
+#[inline]
+pub(crate) fn thread_number() -> usize {
+    #[cfg(all(test, coalesce_loom))]
+    use loom::thread_local;
+    use std::sync::atomic::AtomicUsize;
+
+    #[cfg(all(test, coalesce_loom))]
+    loom::lazy_static!(static ref THREADS: AtomicUsize = AtomicUsize::new(0););
+    #[cfg(not(all(test, coalesce_loom)))]
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+    NUMBER.try_with(|number| *number).unwrap_or(0)
 }

@@ -10,8 +10,8 @@ use tokio_test::task::{self, Spawn};
 use tower_service::Service;
 use tower_test::mock::{self, Mock, SendResponse};
 
-use super::PAUSED_CLOCK;
 use crate::future::ResponseFuture;
+use crate::util::clock::PAUSED;
 use crate::{Coalesce, CoalesceLayer, Count, Range, Worker};
 
 const ROUND_TRIP: Duration = Duration::from_millis(1);
@@ -99,7 +99,7 @@ impl Rig {
     fn hold(&mut self, mut between: impl FnMut(&mut Self)) -> usize {
         let mut turns = 0;
         while self.request.is_none() {
-            assert!(turns < 100 && self.worker.is_woken(), "the request is held for good");
+            assert!(turns < 200 && self.worker.is_woken(), "the request is held for good");
             between(self);
             self.turn();
             turns += 1;
@@ -130,7 +130,7 @@ fn count(count: usize) -> Count {
 }
 
 fn pass(time: Duration) {
-    PAUSED_CLOCK.set(PAUSED_CLOCK.get() + time);
+    PAUSED.set(PAUSED.get() + time);
 }
 
 #[test]
@@ -167,16 +167,29 @@ fn hold_waits_a_little_for_the_last_to_call_again() {
 }
 
 #[test]
-fn hold_ends_when_a_pair_of_turns_collects_no_more_than_a_quarter() {
+fn caller_who_is_alone_leaves_within_two_turns() {
     assert_eq!(Rig::answered(16).hold(|_| {}), 2);
-    assert_eq!(Rig::answered(16).hold(|rig| rig.come_back(2)), 2);
-    // 16, 10, 4 and no answers left.
-    assert_eq!(Rig::answered(16).hold(|rig| rig.come_back(rig.answered.len().min(3))), 6);
 }
 
 #[test]
-fn hold_lasts_at_most_sixteen_turns() {
-    assert_eq!(Rig::answered(1000).hold(|rig| rig.come_back(rig.answered.len() / 5)), 16);
+fn hold_ends_30_microseconds_after_the_last_answer_was_collected() {
+    let mut rig = Rig::answered(16);
+    for _ in 0..5 {
+        pass(Duration::from_micros(100));
+        rig.come_back(1);
+        rig.turn();
+    }
+    assert_eq!(rig.hold(|_| pass(Duration::from_micros(10))), 3);
+}
+
+#[test]
+fn hold_ends_128_turns_after_the_last_answer_was_collected() {
+    let mut rig = Rig::answered(16);
+    for _ in 0..5 {
+        rig.come_back(1);
+        rig.turn();
+    }
+    assert_eq!(rig.hold(|_| {}), 128);
 }
 
 #[test]

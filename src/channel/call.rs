@@ -1,0 +1,126 @@
+//! One call, from joining a lane to its answer, whatever the type of value.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use super::Channel;
+use super::page::{Cell, Reading};
+use crate::queue::Answer;
+use crate::telemetry::{Outcome, Timer};
+use crate::util::budget::Budget;
+use crate::value::Count;
+
+pub(crate) struct Call {
+    /// `None` once the answer is collected.
+    cell: Option<Cell>,
+    number: u64,
+    /// The waker that the queue holds for this call.
+    waker: WakerId,
+    budget: Budget,
+    timer: Timer,
+}
+
+/// What `Waker::will_wake` compares, without the cost of keeping a second clone. The queue keeps
+/// the waker alive until the answer, so its address cannot be reused before then.
+///
+/// The default matches no waker, since no vtable lies at address zero.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct WakerId {
+    data: usize,
+    vtable: usize,
+}
+
+impl WakerId {
+    #[inline]
+    fn of(waker: &Waker) -> Self {
+        Self { data: waker.data().addr(), vtable: std::ptr::from_ref(waker.vtable()).addr() }
+    }
+}
+
+impl Call {
+    #[inline]
+    pub(super) fn new(channel: &Arc<Channel>, wants: Count, waker: Option<Waker>) -> Self {
+        let timer = channel.metrics.call_started();
+        let waker_id = waker.as_ref().map(WakerId::of).unwrap_or_default();
+        let (number, cell) = channel.lanes.join(channel, wants, waker);
+        Self { cell: Some(cell), number, waker: waker_id, budget: Budget::default(), timer }
+    }
+
+    #[inline]
+    pub(super) fn number(&self) -> u64 {
+        self.number
+    }
+
+    #[inline]
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
+        match self.cell.as_ref().map(Cell::read) {
+            Some(Reading::Granted(grant)) => {
+                self.finish(Outcome::Ok);
+                Poll::Ready(Ok(grant))
+            }
+            Some(Reading::Failed) => self.poll_error(cx),
+            Some(Reading::Waiting) if self.waker != WakerId::of(cx.waker()) => self.set_waker(cx),
+            Some(Reading::Waiting) | None => Poll::Pending,
+        }
+    }
+
+    #[cold]
+    fn set_waker(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
+        let Some(cell) = &self.cell else { return Poll::Pending };
+        let mut waker = Some(cx.waker().clone());
+        self.waker = waker.as_ref().map(WakerId::of).unwrap_or_default();
+        let is_waiting = cell.channel().update(|queue, _| {
+            queue.waiter(self.number).map(|waiter| std::mem::swap(&mut waiter.waker, &mut waker))
+        });
+        // A call that has left the queue has its answer.
+        is_waiting.map_or_else(|| self.poll(cx), |()| Poll::Pending)
+    }
+
+    #[cold]
+    fn poll_error(&mut self, cx: &Context<'_>) -> Poll<Answer> {
+        let Some(cell) = &self.cell else { return Poll::Pending };
+        ready!(self.budget.poll_spend(cx));
+        let _origin = cell.take_origin();
+        let error = cell.channel().update(|queue, _| queue.take_error(self.number));
+        self.finish(Outcome::Error);
+        error.map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+    }
+
+    #[cold]
+    fn cancel(&mut self) {
+        let Some(cell) = &self.cell else { return };
+        let _origin = cell.take_origin();
+        let (waiter, _error) = cell.channel().update(|queue, wakers| {
+            // Answers are written under this lock, so the call has either its answer or its place.
+            match cell.read() {
+                Reading::Waiting => return (queue.cancel(self.number, wakers), None),
+                Reading::Granted(grant) => queue.discard(grant.count),
+                Reading::Failed => {}
+            }
+            (None, queue.take_error(self.number))
+        });
+        if waiter.is_some() {
+            cell.vacate();
+        }
+        self.finish(Outcome::Cancelled);
+    }
+
+    #[inline]
+    fn finish(&mut self, outcome: Outcome) {
+        let Some(cell) = self.cell.take() else { return };
+        let channel = cell.channel();
+        channel.metrics.call_ended(&self.timer, outcome);
+        if channel.lanes.finish() {
+            channel.disconnect();
+        }
+    }
+}
+
+impl Drop for Call {
+    #[inline]
+    fn drop(&mut self) {
+        if self.cell.is_some() {
+            self.cancel();
+        }
+    }
+}

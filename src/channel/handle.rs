@@ -1,0 +1,157 @@
+//! Readiness and calling, whatever the type of value.
+
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use super::{Call, Channel};
+use crate::error::Error;
+use crate::queue::Answer;
+use crate::stats::Stats;
+use crate::util::budget::Budget;
+use crate::util::sync::Ordering;
+use crate::value::Count;
+
+/// What all handles of one coalescer share. It is dropped with the last of them.
+pub(crate) struct Sender {
+    channel: Arc<Channel>,
+    /// `None` if the user drives the worker.
+    ensure_worker: Option<Box<EnsureWorker>>,
+}
+
+/// Sees to it that a worker will serve the callers who wait, or else fails them. Told whether this
+/// caller found nobody waiting.
+type EnsureWorker = dyn Fn(bool) + Send + Sync + RefUnwindSafe + UnwindSafe;
+
+/// `P` is an `Arc` in services, and a plain reference in `fresh`.
+pub(crate) struct Handle<P: Deref<Target = Sender>> {
+    pub(crate) sender: P,
+    /// Its number among the parked handles.
+    parked: Option<u64>,
+    /// `Some` from being found ready until the call. The task that asked is nearly always the one
+    /// that awaits the answer, so enqueueing its waker saves the future's first poll a lock.
+    ready: Option<Waker>,
+    budget: Budget,
+}
+
+impl Sender {
+    pub(crate) fn new(channel: Arc<Channel>, ensure_worker: Option<Box<EnsureWorker>>) -> Self {
+        Self { channel, ensure_worker }
+    }
+
+    /// Waits for readiness and calls, without touching a shared reference count.
+    pub(crate) async fn fresh(&self, count: Count) -> Answer {
+        let mut handle = Handle::new(self);
+        poll_fn(|cx| handle.poll_ready(cx)).await?;
+        let mut call = handle.call(count);
+        poll_fn(|cx| call.poll(cx)).await
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.channel.update(|queue, _| queue.stats())
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.channel.update(|queue, _| queue.check_open()).is_err()
+    }
+
+    pub(crate) fn latest(&self) -> Option<u64> {
+        self.channel.update(|queue, _| queue.latest())
+    }
+
+    pub(crate) fn observe(&self, value: u64) {
+        self.channel.update(|queue, _| queue.observe(value));
+    }
+
+    #[inline]
+    fn ensure_worker(&self, is_first: bool) {
+        if let Some(ensure_worker) = &self.ensure_worker {
+            ensure_worker(is_first);
+        }
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.channel.lanes.disconnect();
+        self.channel.disconnect();
+    }
+}
+
+impl<P: Deref<Target = Sender>> Handle<P> {
+    pub(crate) fn new(sender: P) -> Self {
+        Self { sender, parked: None, ready: None, budget: Budget::default() }
+    }
+
+    #[inline]
+    pub(crate) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let is_admitting = self.sender.channel.hints.is_admitting.load(Ordering::Relaxed);
+        if !is_admitting || self.parked.is_some() {
+            ready!(self.poll_queue(cx))?;
+        }
+        self.ready.get_or_insert_with(|| cx.waker().clone());
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    pub(crate) fn call(&mut self, count: Count) -> Call {
+        let channel = &self.sender.channel;
+        let wants = count.min(channel.settings.max_batch);
+        let call = Call::new(channel, wants, self.ready.take());
+        let number = call.number();
+        self.sender.ensure_worker(number == channel.hints.first_call.load(Ordering::Relaxed));
+        // `flush_from` reckons with one value a call.
+        if number >= channel.hints.flush_from.load(Ordering::Relaxed) || wants > Count::ONE {
+            flush(channel);
+        }
+        self.unpark();
+        call
+    }
+
+    #[cold]
+    fn poll_queue(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
+        let mut waker = self.ready.is_none().then(|| cx.waker().clone());
+        let (readiness, _old) = self.sender.channel.update(|queue, _| match waker {
+            Some(_) => queue.poll_ready(&mut self.parked, &mut waker),
+            None => (Poll::Ready(queue.check_open()), None),
+        });
+        match readiness {
+            // The queue may be full because its worker is on a runtime that nobody drives.
+            Poll::Pending => self.sender.ensure_worker(false),
+            Poll::Ready(Err(_)) => ready!(self.budget.poll_spend(cx)),
+            Poll::Ready(Ok(())) => {}
+        }
+        readiness
+    }
+
+    #[inline]
+    fn unpark(&mut self) {
+        if let Some(number) = self.parked.take() {
+            unpark(&self.sender.channel, number);
+        }
+    }
+}
+
+impl Clone for Handle<Arc<Sender>> {
+    fn clone(&self) -> Self {
+        Self::new(self.sender.clone())
+    }
+}
+
+impl<P: Deref<Target = Sender>> Drop for Handle<P> {
+    fn drop(&mut self) {
+        self.unpark();
+    }
+}
+
+#[cold]
+fn flush(channel: &Channel) {
+    channel.update(|_, _| ());
+}
+
+#[cold]
+fn unpark(channel: &Channel, number: u64) {
+    let _waker = channel.update(|queue, wakers| queue.unpark(number, wakers));
+}

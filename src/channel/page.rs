@@ -1,0 +1,153 @@
+//! Where answers are left for futures to read without a lock.
+
+use std::collections::VecDeque;
+
+use super::Channel;
+use crate::telemetry::{Origin, Origins};
+use crate::util::sync::{Arc, AtomicU32, AtomicU64, Ordering};
+use crate::value::{Count, Grant};
+
+/// One allocation serves this many calls, or fewer under loom so that models reach their reuse.
+const CELLS: usize = if cfg!(coalesce_loom) { 2 } else { 32 };
+const ALL_CELLS: u32 = u32::MAX >> (32 - CELLS);
+/// The most pages that a lane keeps for reuse. Any others go with their last future.
+const KEPT_PAGES: usize = 64;
+/// How many of the oldest pages to try before allocating. A kept future may pin the very oldest.
+const TRIED_PAGES: usize = 4;
+
+const WAITING: u64 = 0;
+const FAILED: u64 = u64::MAX;
+
+struct Page {
+    /// Futures reach the channel through their page, so that no reference count is shared by all
+    /// threads. [`Pool::clear`] breaks the cycle.
+    channel: std::sync::Arc<Channel>,
+    /// A bit for each cell whose call was withdrawn before its answer.
+    vacated: AtomicU32,
+    origins: Origins,
+    cells: [Contents; CELLS],
+}
+
+#[derive(Default)]
+struct Contents {
+    first: AtomicU64,
+    /// `WAITING`, `FAILED`, or the count of the grant, which also publishes `first`.
+    state: AtomicU64,
+}
+
+/// A place for one answer. The queue holds one clone of it, and the future another.
+#[derive(Clone)]
+pub(super) struct Cell {
+    page: Arc<Page>,
+    index: u8,
+}
+
+pub(super) enum Reading {
+    Waiting,
+    Granted(Grant),
+    Failed,
+}
+
+impl Cell {
+    #[inline]
+    pub(super) fn channel(&self) -> &Channel {
+        &self.page.channel
+    }
+
+    /// `None` for a failure.
+    #[inline]
+    pub(super) fn write(&self, grant: Option<Grant>) {
+        let contents = self.contents();
+        contents.first.store(grant.map_or(0, |grant| grant.first), Ordering::Relaxed);
+        contents.state.store(grant.map_or(FAILED, |grant| grant.count.into()), Ordering::Release);
+    }
+
+    #[inline]
+    pub(super) fn read(&self) -> Reading {
+        let contents = self.contents();
+        match u32::try_from(contents.state.load(Ordering::Acquire)).map(Count::new) {
+            Ok(None) => Reading::Waiting,
+            Ok(Some(count)) => {
+                Reading::Granted(Grant { first: contents.first.load(Ordering::Relaxed), count })
+            }
+            Err(_) => Reading::Failed,
+        }
+    }
+
+    /// Lets a later call have this cell. It must have left the queue unwritten.
+    pub(super) fn vacate(&self) {
+        self.page.vacated.fetch_or(1 << self.index, Ordering::Release);
+    }
+
+    #[inline]
+    pub(super) fn set_origin(&self, origin: Origin) {
+        self.page.origins.set(self.index.into(), CELLS, origin);
+    }
+
+    pub(super) fn take_origin(&self) -> Option<Origin> {
+        self.page.origins.take(self.index.into())
+    }
+
+    #[inline]
+    fn contents(&self) -> &Contents {
+        &self.page.cells[usize::from(self.index) % CELLS]
+    }
+}
+
+/// The pages of one lane, oldest first.
+#[derive(Default)]
+pub(super) struct Pool {
+    pages: VecDeque<Arc<Page>>,
+    /// A bit for each cell of the newest page that can be handed out.
+    free: u32,
+}
+
+impl Pool {
+    #[inline]
+    pub(super) fn next_cell(&mut self, channel: &std::sync::Arc<Channel>) -> Cell {
+        loop {
+            if let Some(page) = self.pages.back().filter(|_| self.free != 0) {
+                let index = self.free.trailing_zeros() as u8;
+                self.free &= self.free - 1;
+                return Cell { page: page.clone(), index };
+            }
+            self.turn_page(channel);
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self::default();
+    }
+
+    #[cold]
+    fn turn_page(&mut self, channel: &std::sync::Arc<Channel>) {
+        let mut oldest = self.pages.iter_mut().take(TRIED_PAGES).map(reclaim).enumerate();
+        let found = oldest.find(|&(_, free)| free != 0);
+        let reused = found.and_then(|(index, free)| Some((self.pages.remove(index)?, free)));
+        let (page, free) = reused.unwrap_or_else(|| (Page::new(channel.clone()), ALL_CELLS));
+        if self.pages.len() == KEPT_PAGES {
+            self.pages.pop_front();
+        }
+        self.pages.push_back(page);
+        self.free = free;
+    }
+}
+
+impl Page {
+    fn new(channel: std::sync::Arc<Channel>) -> Arc<Self> {
+        let cells = std::array::from_fn(|_| Contents::default());
+        Arc::new(Self { channel, vacated: AtomicU32::new(0), origins: Origins::default(), cells })
+    }
+}
+
+/// Returns a bit for each cell that can be used again. A cell that was written stays as it is
+/// until nobody else holds its page, as its future may not have read it.
+fn reclaim(page: &mut Arc<Page>) -> u32 {
+    let is_unused = Arc::get_mut(page).is_some();
+    let vacated = page.vacated.swap(0, Ordering::Acquire);
+    if !is_unused {
+        return vacated;
+    }
+    page.cells.iter().for_each(|contents| contents.state.store(WAITING, Ordering::Relaxed));
+    ALL_CELLS
+}

@@ -1,0 +1,157 @@
+//! What the `metrics` feature publishes.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Instant;
+
+use metrics::{Counter, Gauge, Histogram, Unit};
+
+use super::Outcome;
+use crate::stats::Stats;
+use crate::util::clock;
+use crate::util::unwind::contain;
+use crate::value::Count;
+
+/// The name and description of a counter, and its total.
+type Total = (&'static str, &'static str, fn(&Stats) -> u64);
+
+const TOTALS: [Total; 6] = [
+    ("coalesce_cancelled_calls_total", "Calls dropped before their answer.", |s| s.cancelled_calls),
+    ("coalesce_requests_total", "Requests sent upstream.", |s| s.requests),
+    ("coalesce_failed_requests_total", "Requests that failed or panicked.", |s| s.failed_requests),
+    ("coalesce_regressions_total", "Replies refused for going backwards.", |s| s.regressions),
+    ("coalesce_abandoned_requests_total", "Requests that lost all their callers.", |s| {
+        s.abandoned_requests
+    }),
+    ("coalesce_discarded_values_total", "Values granted and not used.", |s| s.discarded_values),
+];
+
+/// Every series moves by increments, so coalescers with the same name add up.
+pub(crate) struct Metrics(Option<Box<AssertUnwindSafe<Series>>>);
+
+struct Series {
+    calls: Counter,
+    totals: [Counter; TOTALS.len()],
+    queued: Gauge,
+    in_flight: Gauge,
+    batch_size: Histogram,
+    /// By [`Outcome`].
+    call_duration: [Histogram; 3],
+    request_duration: [Histogram; 3],
+}
+
+/// When a call or a request began, if anybody wants to know.
+#[derive(Default)]
+pub(crate) struct Timer(Option<Instant>);
+
+impl Metrics {
+    pub(crate) fn new(name: Option<&str>) -> Self {
+        Self(name.map(|name| Box::new(AssertUnwindSafe(Series::register(name)))))
+    }
+
+    #[inline]
+    pub(crate) fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Callers count themselves, since the queue may not hear of them during a stall.
+    #[inline]
+    pub(crate) fn call_started(&self) -> Timer {
+        self.record(|series| {
+            series.calls.increment(1);
+            series.queued.increment(1);
+        });
+        self.start()
+    }
+
+    #[inline]
+    pub(crate) fn call_ended(&self, timer: &Timer, outcome: Outcome) {
+        self.record(|series| timer.stop(&series.call_duration[outcome as usize]));
+    }
+
+    pub(crate) fn request_started(&self, count: Count) -> Timer {
+        self.record(|series| series.batch_size.record(count.get()));
+        self.start()
+    }
+
+    pub(crate) fn request_ended(&self, timer: &Timer, outcome: Outcome) {
+        self.record(|series| timer.stop(&series.request_duration[outcome as usize]));
+    }
+
+    pub(crate) fn stats_changed(&self, before: &Stats, after: &Stats) {
+        let change = |of: fn(&Stats) -> u64| of(after).wrapping_sub(of(before)) as i64;
+        self.record(|series| {
+            for (counter, (.., total)) in series.totals.iter().zip(TOTALS) {
+                if change(total) > 0 {
+                    counter.increment(change(total) as u64);
+                }
+            }
+            let queued = change(|stats| stats.queued) - change(|stats| stats.calls);
+            let in_flight = change(|stats| stats.in_flight);
+            for (gauge, change) in [(&series.queued, queued), (&series.in_flight, in_flight)] {
+                if change != 0 {
+                    gauge.increment(change as f64);
+                }
+            }
+        });
+    }
+
+    #[inline]
+    fn start(&self) -> Timer {
+        Timer(self.0.as_ref().and_then(|_| clock::now()))
+    }
+
+    #[inline]
+    fn record(&self, f: impl FnOnce(&Series)) {
+        #[inline(never)]
+        fn record(series: &Series, f: impl FnOnce(&Series)) {
+            let _ = contain(|| f(series));
+        }
+        if let Some(series) = &self.0 {
+            record(series, f);
+        }
+    }
+}
+
+impl Timer {
+    fn stop(&self, histogram: &Histogram) {
+        if let Some((start, now)) = self.0.zip(clock::now()) {
+            histogram.record(now.saturating_duration_since(start));
+        }
+    }
+}
+
+impl Series {
+    fn register(name: &str) -> Self {
+        let counter = |series: &'static str, help: &'static str| {
+            metrics::describe_counter!(series, help);
+            metrics::counter!(series, "name" => name.to_owned())
+        };
+        let gauge = |series: &'static str, help: &'static str| {
+            metrics::describe_gauge!(series, help);
+            metrics::gauge!(series, "name" => name.to_owned())
+        };
+        let durations = |series: &'static str, help: &'static str| {
+            metrics::describe_histogram!(series, Unit::Seconds, help);
+            ["ok", "error", "cancelled"].map(|outcome| {
+                metrics::histogram!(series, "name" => name.to_owned(), "outcome" => outcome)
+            })
+        };
+        const BATCH_SIZE: &str = "coalesce_upstream_batch_size";
+        metrics::describe_histogram!(BATCH_SIZE, "Values asked for in a request.");
+        Self {
+            calls: counter("coalesce_calls_total", "Calls made, for one value or for a range."),
+            totals: TOTALS.map(|(series, help, _)| counter(series, help)),
+            queued: gauge("coalesce_queued", "Callers whose request has not left yet."),
+            in_flight: gauge("coalesce_in_flight", "Requests that have left and are not over."),
+            batch_size: metrics::histogram!(BATCH_SIZE, "name" => name.to_owned()),
+            call_duration: durations(
+                "coalesce_call_duration_seconds",
+                "From a call to its answer, the wait in the queue included.",
+            ),
+            request_duration: durations(
+                "coalesce_upstream_duration_seconds",
+                "From a request to its reply, retries beneath the layer included.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Stands in for `tracing.rs` without its feature.
+
+use crate::error::Error;
+use crate::util::unwind::Panic;
+use crate::value::{Count, Grant};
+
+pub(crate) enum Origin {}
+
+impl Origin {
+    pub(crate) fn current() -> Option<Self> {
+        None
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Origins(());
+
+impl Origins {
+    pub(crate) fn set(&self, _: usize, _: usize, _: Origin) {}
+
+    pub(crate) fn take(&self, _: usize) -> Option<Origin> {
+        None
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct RequestSpan(());
+
+impl RequestSpan {
+    pub(crate) fn begin(&mut self, _: Count, _: Vec<Origin>) {}
+
+    pub(crate) fn in_scope<R>(&self, f: impl FnOnce() -> R) -> R {
+        f()
+    }
+
+    pub(crate) fn end(&mut self, _: &Result<Option<Grant>, Error>, _: &mut Warnings) {}
+
+    pub(crate) fn end_without_reply(&mut self) {}
+}
+
+#[derive(Default)]
+pub(crate) struct Warnings(());
+
+pub(crate) fn closed(_: &Error) {}
+
+pub(crate) fn panicked_in_drop(_: Panic) {}
