@@ -2,35 +2,29 @@
 //!
 //! ```text
 //! cargo run --example axum
+//! cargo run --example axum -- --store redis://127.0.0.1:6379
 //! curl -i -X POST http://127.0.0.1:3000/
 //! curl http://127.0.0.1:3000/metrics
 //! ```
 //!
-//! [`stack`] orders the layers, [`retry`] and [`meters`] are two of them, and [`server`] is the
-//! HTTP side. Ctrl-C or SIGTERM stops it, once the requests under way are answered.
+//! [`stack`] orders the layers, and [`routes`] puts them to use. Ctrl-C or SIGTERM stops it once
+//! the requests under way are answered, and a second one stops it at once.
 //!
 //! # When the values are safe
 //!
-//! Only within one run of one process, since [`store`] counts in memory. Put the transport of
-//! another example in its place, and set [`stack::Limits`] to suit that transport's own timeout.
+//! Without `--store`, only within one run of one process. `docs/stores.md` has the rest.
 
-mod meters;
-mod retry;
+mod routes;
 mod server;
 mod stack;
+mod store;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use tokio::net::TcpListener;
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, service_fn};
-use tower_coalesce::{Count, Range, Timestamp};
 
 /// Stamps each request with a fresh timestamp
 #[derive(Parser)]
@@ -38,50 +32,31 @@ struct Args {
     /// Address to listen on
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
     listen: SocketAddr,
+    /// redis://…, postgres://…, etcd+http://… or timelock+http://…, with commas between nodes; TLS
+    /// needs --features tls [default: a counter in memory]
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+    /// The store's key, row or namespace
+    #[arg(long, value_name = "NAME", default_value = "timestamps", requires = "store")]
+    counter: String,
+    #[command(flatten)]
+    limits: stack::Limits,
 }
 
-/// A counter in memory, a millisecond away.
-fn store() -> BoxCloneSyncService<Count, Range, BoxError> {
-    let next = Arc::new(AtomicU64::new(1));
-    BoxCloneSyncService::new(service_fn(move |count: Count| {
-        let first = Timestamp::new(next.fetch_add(count.into(), Ordering::Relaxed));
-        async move {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-            Ok(Range::starting_at(first, count)?)
-        }
-    }))
-}
+async fn run(Args { listen, store, counter, limits }: Args) -> Result<()> {
+    let store = match store {
+        Some(url) => store::connect(&url, &counter, limits.attempt).await?,
+        None => store::in_memory(),
+    };
+    // Before the layer, which registers its metrics when it is built.
+    let prometheus = routes::prometheus()?;
+    let app = routes::app(stack::clock(store, &limits), prometheus);
 
-async fn run(Args { listen }: Args) -> Result<()> {
-    // First, because the layers look up their metrics when they are built.
-    let prometheus = meters::prometheus()?.install_recorder()?;
-    let clock = stack::clock(store(), stack::Limits::default());
-
-    let stop = stop_signal()?;
+    let signals = server::stop_signals()?;
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     println!("listening on http://{}", listener.local_addr()?);
-    server::serve(listener, clock, prometheus, stop).await
-}
-
-/// Catches the signals from now on, and not only once polled.
-#[cfg(unix)]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(windows)]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move { _ = interrupt.recv().await })
+    server::serve(listener, app, limits.deadline * 2, signals).await
 }
 
 #[tokio::main]

@@ -1,89 +1,76 @@
-//! The HTTP side: the stamping middleware, its statuses, `/metrics` and shutdown.
+//! Connections and shutdown. `axum::serve` would keep a client that stalls for ever, and enough of
+//! those use up the process's file descriptors.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Extension, Router};
-use futures::FutureExt;
-use metrics_exporter_prometheus::PrometheusHandle;
-use tokio::net::TcpListener;
-use tokio::time::sleep;
-use tower::load_shed::error::Overloaded;
-use tower::timeout::error::Elapsed;
-use tower::{BoxError, ServiceExt};
-use tower_coalesce::{Error, ErrorKind, Timestamp};
+use axum::Router;
+use axum::serve::Listener;
+use futures::{Stream, StreamExt, stream};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tower::ServiceExt;
 
-use super::meters;
-use super::retry::{chain, is_regression};
-use super::stack::Clock;
-
-/// Bounds the shutdown, which a client that never ends its request would hold up.
-const GRACE: Duration = Duration::from_secs(20);
-const UPKEEP: Duration = Duration::from_secs(5);
-
-/// Serves until `stop`, and then until the requests under way are answered.
+/// Serves until a signal, and then until the requests under way are answered, for at most `grace`.
 pub async fn serve(
-    listener: TcpListener,
-    clock: Clock,
-    prometheus: PrometheusHandle,
-    stop: impl Future<Output = ()> + Send + 'static,
+    mut listener: TcpListener,
+    app: Router,
+    grace: Duration,
+    mut signals: impl Stream + Unpin,
 ) -> Result<()> {
-    let (coalescer, exporter) = (clock.coalescer.clone(), prometheus.clone());
-    let metrics = move || async move {
-        meters::publish(coalescer.stats());
-        ([("content-type", "text/plain; version=0.0.4")], exporter.render())
-    };
-    let app = Router::new()
-        .route("/", post(handler).route_layer(from_fn_with_state(clock, stamp)))
-        .route("/metrics", get(metrics));
-
-    let stop = stop.shared();
-    // Without upkeep, samples pile up for as long as nobody scrapes.
-    let upkeep = async {
-        loop {
-            sleep(UPKEEP).await;
-            prometheus.run_upkeep();
+    let stop = watch::Sender::new(());
+    loop {
+        tokio::select! {
+            // This `accept` waits out errors, such as having no descriptor left.
+            (stream, _) = Listener::accept(&mut listener) => {
+                tokio::spawn(serve_connection(stream, app.clone(), grace, stop.subscribe()));
+            }
+            _ = signals.next() => break,
         }
-    };
+    }
+    drop(listener);
+    stop.send_replace(());
     tokio::select! {
-        result = axum::serve(listener, app).with_graceful_shutdown(stop.clone()) => Ok(result?),
-        () = stop.then(|()| sleep(GRACE)) => bail!("requests were still open after {GRACE:?}"),
-        never = upkeep => never,
+        // Connections that are cut off after `grace` have not ended well.
+        biased;
+        () = sleep(grace) => bail!("requests were still open after {grace:?}"),
+        () = stop.closed() => Ok(()),
+        _ = signals.next() => bail!("stopped with requests still open"),
     }
 }
 
-async fn handler(Extension(timestamp): Extension<Timestamp>) -> String {
-    format!("{timestamp}\n")
+/// A connection takes requests for one `grace` period, and has another to finish the last.
+async fn serve_connection(
+    stream: TcpStream,
+    app: Router,
+    grace: Duration,
+    mut stop: watch::Receiver<()>,
+) {
+    let service = service_fn(|request| app.clone().oneshot(request));
+    let mut connection =
+        pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = &mut connection => return,
+        _ = timeout(grace, stop.changed()) => connection.as_mut().graceful_shutdown(),
+    }
+    _ = timeout(grace, connection).await;
 }
 
-/// Gives the handler a fresh timestamp, and repeats it in a header of the response.
-async fn stamp(State(clock): State<Clock>, mut request: Request, next: Next) -> Response {
-    match clock.service.oneshot(()).await {
-        Ok(timestamp) => {
-            request.extensions_mut().insert(timestamp);
-            ([("x-timestamp", timestamp.get())], next.run(request).await).into_response()
-        }
-        // Only the outermost message: its sources may name hosts.
-        Err(error) => (status(&error), format!("{error}\n")).into_response(),
-    }
+/// Catches the signals from now on, and not only once polled.
+#[cfg(unix)]
+pub fn stop_signals() -> Result<impl Stream + Unpin> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let each = |kind| signal(kind).map(|mut it| stream::poll_fn(move |cx| it.poll_recv(cx)));
+    Ok(stream::select(each(SignalKind::interrupt())?, each(SignalKind::terminate())?))
 }
 
-fn status(error: &BoxError) -> StatusCode {
-    if error.is::<Overloaded>() {
-        StatusCode::SERVICE_UNAVAILABLE
-    } else if is_regression(error) {
-        // Proxies commonly retry 502, 503 and 504.
-        StatusCode::INTERNAL_SERVER_ERROR
-    } else if chain(error).any(|error| error.is::<Elapsed>()) {
-        StatusCode::GATEWAY_TIMEOUT
-    } else if error.downcast_ref().map(Error::kind) == Some(ErrorKind::Upstream) {
-        StatusCode::BAD_GATEWAY
-    } else {
-        StatusCode::INTERNAL_SERVER_ERROR
-    }
+#[cfg(windows)]
+pub fn stop_signals() -> Result<impl Stream + Unpin> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(stream::poll_fn(move |cx| interrupt.poll_recv(cx)))
 }

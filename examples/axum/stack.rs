@@ -1,59 +1,48 @@
 //! The layers, in order. `docs/stacking.md` gives the reasons.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize, ParseIntError};
 use std::time::Duration;
 
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, Service, ServiceBuilder};
-use tower_coalesce::{Coalesce, CoalesceLayer, Count, Range, Timestamp};
+use tower::{BoxError, ServiceBuilder};
+use tower_coalesce::{CoalesceLayer, Timestamp};
 
-use super::meters;
-use super::retry::Backoff;
+use crate::store::Store;
 
+pub type Clock = BoxCloneSyncService<(), Timestamp, BoxError>;
+
+#[derive(clap::Args)]
 pub struct Limits {
-    /// For one attempt at the store.
+    /// For one attempt at the store; failures are retried for as long
+    #[arg(long = "attempt-ms", value_name = "MS", default_value = "2000", value_parser = millis)]
     pub attempt: Duration,
-    /// For a caller, who may wait out the request in flight and then its own, retries included.
+    /// For a caller, who may wait out the request in flight and then its own, retries included
+    #[arg(long = "deadline-ms", value_name = "MS", default_value = "10000", value_parser = millis)]
     pub deadline: Duration,
-    /// Callers beyond these are shed.
+    /// Callers beyond these are shed
+    #[arg(long, value_name = "N", default_value = "10000")]
     pub max_queued: NonZeroUsize,
 }
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            attempt: Duration::from_millis(250),
-            deadline: Duration::from_secs(2),
-            max_queued: NonZeroUsize::new(10_000).unwrap(),
-        }
-    }
+fn millis(text: &str) -> Result<Duration, ParseIntError> {
+    Ok(Duration::from_millis(text.parse::<NonZeroU32>()?.get().into()))
 }
 
-#[derive(Clone)]
-pub struct Clock {
-    pub service: BoxCloneSyncService<(), Timestamp, BoxError>,
-    /// For `stats()`, which the layers above hide.
-    pub coalescer: Coalesce,
-}
-
-pub fn clock<S>(store: S, limits: Limits) -> Clock
-where
-    S: Service<Count, Response = Range, Error = BoxError, Future: Send> + Clone + Send + 'static,
-{
-    // Once a batch.
-    let coalescer = ServiceBuilder::new()
-        .layer(CoalesceLayer::new().max_queued(limits.max_queued))
-        .retry(Backoff::default())
-        .layer_fn(meters::upstream)
-        .timeout(limits.attempt)
-        .service(store);
-
-    // Once a caller.
-    let service = ServiceBuilder::new()
-        .layer_fn(meters::callers)
+pub fn clock(store: Store, limits: &Limits) -> Clock {
+    let coalesce = CoalesceLayer::new()
+        .max_queued(limits.max_queued)
+        .close_on_regression(true)
+        .metrics("http");
+    let clock = ServiceBuilder::new()
         .load_shed()
         .timeout(limits.deadline)
-        .service(coalescer.clone());
-
-    Clock { service: BoxCloneSyncService::new(service), coalescer }
+        .layer(coalesce)
+        // Beneath the coalescer, a failure is seen once, however many callers share it.
+        .map_err(|error: BoxError| {
+            let causes: Vec<_> = anyhow::Chain::new(&*error).map(ToString::to_string).collect();
+            eprintln!("store: {}", causes.join(": "));
+            error
+        })
+        .service(store);
+    Clock::new(clock)
 }

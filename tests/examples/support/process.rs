@@ -68,10 +68,19 @@ impl Process {
         .await;
     }
 
-    /// Sends a signal such as `TERM`, and waits for the end.
-    pub async fn stop(mut self, signal: &str) -> ExitStatus {
+    /// Sends a signal such as `TERM`.
+    pub async fn signal(&self, signal: &str) {
         let id = self.0.id().unwrap().to_string();
         prints(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &id])).await;
+    }
+
+    /// Sends a signal, and waits for the end.
+    pub async fn stop(self, signal: &str) -> ExitStatus {
+        self.signal(signal).await;
+        self.ended().await
+    }
+
+    pub async fn ended(mut self) -> ExitStatus {
         timeout(PATIENCE, self.0.wait()).await.expect("it does not end").unwrap()
     }
 
