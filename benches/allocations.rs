@@ -59,6 +59,6 @@ fn main() {
             let job = Allocations { runtime: &runtime, callers };
             format!("{:.3}", contestant.enter(common::counter(yield_now), job))
         });
-        println!("| {} | {} |", contestant.name(), cells.join(" | "));
+        println!("| {contestant} | {} |", cells.join(" | "));
     }
 }

@@ -1,5 +1,6 @@
 //! The ways to get one value at a time from a range allocator.
 
+use std::fmt;
 use std::sync::Arc;
 
 use batch_aint_one::{Batcher, BatchingPolicy, Limits, Processor};
@@ -8,6 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_coalesce::{Coalesce, CoalesceLayer, Count, Range, Timestamp};
 
+use super::prometheus::Prometheus;
 use super::{Upstream, wake_self};
 
 // The layer's defaults, for everybody.
@@ -18,6 +20,9 @@ const MAX_QUEUED: usize = 40_000;
 pub enum Contestant {
     Layer,
     LayerFresh,
+    NoRegroup,
+    Metrics,
+    InFlight(usize),
     Channel,
     UnboundedChannel,
     BatchAintOne,
@@ -37,9 +42,13 @@ pub trait Job {
 }
 
 impl Contestant {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 11] = [
         Self::Layer,
         Self::LayerFresh,
+        Self::NoRegroup,
+        Self::Metrics,
+        Self::InFlight(2),
+        Self::InFlight(4),
         Self::Channel,
         Self::UnboundedChannel,
         Self::BatchAintOne,
@@ -47,23 +56,23 @@ impl Contestant {
         Self::Floor,
     ];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Layer => "layer",
-            Self::LayerFresh => "layer, `fresh`",
-            Self::Channel => "channel",
-            Self::UnboundedChannel => "unbounded channel",
-            Self::BatchAintOne => "batch-aint-one",
-            Self::Direct => "direct",
-            Self::Floor => "floor",
-        }
-    }
-
     /// Needs a runtime context.
     pub fn enter<J: Job>(self, upstream: impl Upstream, job: J) -> J::Output {
+        let layer = CoalesceLayer::new();
         match self {
-            Self::Layer => job.run(CoalesceLayer::new().layer(upstream)),
-            Self::LayerFresh => job.run(Fresh(CoalesceLayer::new().layer(upstream))),
+            Self::Layer => job.run(layer.layer(upstream)),
+            Self::LayerFresh => job.run(Fresh(layer.layer(upstream))),
+            Self::NoRegroup => job.run(layer.regroup(false).layer(upstream)),
+            Self::Metrics => {
+                let (prometheus, clock) =
+                    Prometheus::record(|| layer.metrics("bench").layer(upstream));
+                let output = job.run(clock);
+                assert!(prometheus.saw_calls(), "the layer did not use the recorder");
+                output
+            }
+            Self::InFlight(requests) => {
+                job.run(layer.max_in_flight(requests.try_into().unwrap()).layer(upstream))
+            }
             Self::Channel => {
                 let (sender, mut receiver) = mpsc::channel(MAX_QUEUED);
                 tokio::spawn(async move {
@@ -99,6 +108,23 @@ impl Contestant {
             Self::Direct => job.run(Direct(upstream)),
             Self::Floor => job.run(Floor),
         }
+    }
+}
+
+impl fmt::Display for Contestant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Layer => "layer",
+            Self::LayerFresh => "layer, `fresh`",
+            Self::NoRegroup => "layer, no regrouping",
+            Self::Metrics => "layer, metrics",
+            Self::InFlight(requests) => return write!(f, "layer, {requests} in flight"),
+            Self::Channel => "channel",
+            Self::UnboundedChannel => "unbounded channel",
+            Self::BatchAintOne => "batch-aint-one",
+            Self::Direct => "direct",
+            Self::Floor => "floor",
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! What both benchmarks use.
 
 pub mod contestants;
+mod prometheus;
 
 use std::future::poll_fn;
 use std::sync::Arc;

@@ -113,9 +113,12 @@ impl Case {
         let in_full = IN_FULL.contains(&self);
         match contestant {
             Contestant::Layer | Contestant::Channel => true,
-            Contestant::UnboundedChannel | Contestant::BatchAintOne => self.is_headline(),
+            Contestant::NoRegroup | Contestant::UnboundedChannel | Contestant::BatchAintOne => {
+                self.is_headline()
+            }
             Contestant::LayerFresh => in_full,
-            Contestant::Floor => in_full && self.setting.store == Yield,
+            Contestant::Metrics | Contestant::Floor => in_full && self.setting.store == Yield,
+            Contestant::InFlight(_) => self.is_on_curve(),
             Contestant::Direct => self.is_detailed() || self.is_on_curve(),
         }
     }

@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::case::{Case, LOADS};
+use crate::case::{Case, LOADS, Load};
 use crate::chart;
 use crate::common::contestants::Contestant;
+use crate::meter::Figures;
 use crate::results::Results;
 
 /// With `every_detail`, each case gets a table of its own.
@@ -31,12 +32,21 @@ fn detail(results: &Results) {
             // Not finite where no requests were counted.
             cell(values.is_finite().then(|| format!("{values:.1}"))),
         ];
-        Some((who.name(), cells))
+        Some((who, cells))
     });
     table(results.case, columns, rows);
 
-    if let Some(ratio) = results.ratio(Contestant::Layer, Contestant::Direct, |f| f.p50_micros) {
-        println!("\nThe layer's p50 is {ratio} times a direct call's.");
+    let hop = results.ratio(Contestant::Layer, Contestant::Direct, |f| f.p50_micros);
+    if let (Some(hop), Load::Looping(1)) = (hop, results.case.load) {
+        println!("\nThe layer's p50 is {hop} times a direct call's.");
+    }
+    let extra_nanos =
+        |a: &Figures, b: &Figures| 1e9 / a.calls_per_second - 1e9 / b.calls_per_second;
+    if let Some(nanos) = results.compare(Contestant::Metrics, Contestant::Layer, extra_nanos) {
+        println!(
+            "\nMetrics add {:.0} ({:.0}–{:.0}) ns a call.",
+            nanos.median, nanos.low, nanos.high
+        );
     }
 }
 
@@ -44,7 +54,7 @@ fn headlines(all: &[Results]) {
     let shown = chart::rates::SHOWN.into_iter().filter(|&who| who != Contestant::Channel);
     let rows = all.iter().filter(|results| results.case.is_headline());
     let rows = rows.map(|results| (results.case, shown.clone().map(|who| cell(results.lead(who)))));
-    table("Against channel", shown.clone().map(Contestant::name), rows);
+    table("Against channel", shown.clone(), rows);
 }
 
 fn curve(all: &[Results]) {
@@ -58,7 +68,7 @@ fn curve(all: &[Results]) {
         };
         (results.case.load, shown.map(|who| cell(figures(who))))
     });
-    table("Mean ms / p99 ms / requests a second", shown.map(Contestant::name), rows);
+    table("Mean ms / p99 ms / requests a second", shown, rows);
 }
 
 fn summary(all: &[Results], title: &str, show: fn(&Results) -> String) {

@@ -7,15 +7,17 @@ use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{Area, BLUE, FONT, GREY, WIDTH, page};
+use super::{Area, BLUE, FONT, GREY, LIGHT_BLUE, WIDTH, page};
 use crate::case::{CURVE, Load, RATES};
 use crate::common::contestants::Contestant;
 use crate::results::{Figure, Results};
 
 /// The channel worker's line is broad and comes first, since the layer's lies on top of it.
-pub const LINES: [(Contestant, ShapeStyle); 3] = [
+pub const LINES: [(Contestant, ShapeStyle); 5] = [
     (Contestant::Channel, line(GREY, 7)),
     (Contestant::Layer, line(BLUE, 2)),
+    (Contestant::InFlight(2), line(LIGHT_BLUE, 2)),
+    (Contestant::InFlight(4), line(RGBColor(0, 158, 115), 2)),
     (Contestant::Direct, line(RGBColor(213, 94, 0), 2)),
 ];
 
@@ -44,7 +46,7 @@ fn legend(area: &Area<'_>) -> Result<()> {
     let font = TextStyle::from((FONT, 16)).pos(Pos::new(HPos::Left, VPos::Center));
     for (x, (who, style)) in (40..).step_by((WIDTH as usize - 40) / LINES.len()).zip(LINES) {
         area.draw(&PathElement::new([(x, 20), (x + 24, 20)], style))?;
-        area.draw_text(who.name(), &font, (x + 30, 20))?;
+        area.draw_text(&who.to_string(), &font, (x + 30, 20))?;
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 const WIDTH: u32 = 880;
 const FONT: &str = "sans-serif";
 const BLUE: RGBColor = RGBColor(0, 114, 178);
+const LIGHT_BLUE: RGBColor = RGBColor(86, 180, 233);
 const GREY: RGBColor = RGBColor(178, 184, 190);
 
 /// Draws each chart for which some case was run.

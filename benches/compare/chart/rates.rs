@@ -5,12 +5,13 @@ use std::path::Path;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{BLUE, FONT, GREY, page};
+use super::{BLUE, FONT, GREY, LIGHT_BLUE, page};
 use crate::common::contestants::Contestant;
 use crate::results::Results;
 
-pub const SHOWN: [Contestant; 4] = [
+pub const SHOWN: [Contestant; 5] = [
     Contestant::Layer,
+    Contestant::NoRegroup,
     Contestant::Channel,
     Contestant::UnboundedChannel,
     Contestant::BatchAintOne,
@@ -27,12 +28,16 @@ pub fn draw(path: &Path, cases: &[&Results]) -> anyhow::Result<()> {
 
     for (results, panel) in cases.iter().zip(page.split_evenly((rows, 2))) {
         let panel = panel.margin(14, 4, 0, 0).titled(&results.case.to_string(), (FONT, 18))?;
-        let (names, bars) = panel.split_horizontally(150);
+        let (names, bars) = panel.split_horizontally(160);
         let slots = SHOWN.len() as f64 - 0.5..-0.5;
         let mut chart = ChartBuilder::on(&bars).build_cartesian_2d(0.0..widest, slots)?;
         for (y, who) in (0..).map(f64::from).zip(SHOWN) {
             let Some(lead) = results.lead(who) else { continue };
-            let colour = if who == Contestant::Layer { BLUE } else { GREY };
+            let colour = match who {
+                Contestant::Layer => BLUE,
+                Contestant::NoRegroup => LIGHT_BLUE,
+                _ => GREY,
+            };
             chart.draw_series([Rectangle::new(
                 [(0.0, y - 0.38), (lead.median, y + 0.38)],
                 colour.filled(),
@@ -45,7 +50,7 @@ pub fn draw(path: &Path, cases: &[&Results]) -> anyhow::Result<()> {
                 font(HPos::Left),
             )])?;
             let y = chart.backend_coord(&(0.0, y)).1 - names.get_base_pixel().1;
-            names.draw_text(who.name(), &font(HPos::Right), (144, y))?;
+            names.draw_text(&who.to_string(), &font(HPos::Right), (154, y))?;
         }
     }
     Ok(page.present()?)
