@@ -12,7 +12,7 @@ use axum::{Json, Router};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower::ServiceExt;
-use tower_coalesce::{Count, Range, Timestamp};
+use tower_coalesce::{Count, Range, Stats, Timestamp};
 
 #[track_caller]
 fn round_trips<T: Serialize + DeserializeOwned + PartialEq + Debug>(value: T, json: &str) {
@@ -77,4 +77,12 @@ async fn axum_extracts_timestamps_from_the_path_and_the_body() {
     let (status, message) = post_range("7", "-9").await;
     assert_eq!(status, StatusCode::UNPROCESSABLE_ENTITY);
     assert!(message.contains("timestamp is negative"), "{message}");
+}
+
+#[test]
+fn stats_are_written_by_name() {
+    let mut stats = Stats::default();
+    (stats.calls, stats.in_flight) = (7, 2);
+    let json = serde_json::to_value(stats).unwrap();
+    assert_eq!([&json["calls"], &json["in_flight"], &json["queued"]], [7, 2, 0]);
 }
