@@ -1,26 +1,33 @@
 //! Random sequences of everything, played against the layer and a naive model of the promises.
 
+mod handles;
 mod naive;
 mod steps;
 mod world;
 
+use std::ops::RangeInclusive;
+
 use proptest::collection::vec;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use crate::support::Crew;
 use world::World;
 
-#[test]
-fn layer_does_what_a_naive_model_of_the_promises_does() {
-    // `PROPTEST_CASES` asks for a longer run.
+/// `PROPTEST_CASES` asks for a longer run.
+fn cases() -> u32 {
+    Config::default().cases.max(600)
+}
+
+fn play(cases: u32, max_in_flight: RangeInclusive<usize>, crew: Option<&Crew>) {
     let config = Config {
-        cases: Config::default().cases.max(600),
+        cases,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
     };
-    let scenarios = (steps::settings(), vec(steps::step(), 0..120));
+    let scenarios = (steps::settings(max_in_flight), vec(steps::step(), 0..120));
     let outcome = TestRunner::new(config).run(&scenarios, |(settings, steps)| {
-        let mut world = World::new(settings);
+        let mut world = World::new(settings, crew);
         for (action, then_run) in steps {
             world.act(action);
             if then_run {
@@ -31,4 +38,19 @@ fn layer_does_what_a_naive_model_of_the_promises_does() {
         Ok(())
     });
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
+}
+
+#[test]
+fn layer_does_what_a_naive_model_of_the_promises_does() {
+    play(cases(), 1..=1, None);
+}
+
+#[test]
+fn layer_does_so_with_several_in_flight() {
+    play(cases(), 2..=5, None);
+}
+
+#[test]
+fn layer_does_so_when_called_from_several_threads() {
+    play(cases() / 20, 1..=4, Some(&Crew::new(3)));
 }

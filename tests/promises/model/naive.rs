@@ -1,4 +1,8 @@
 //! The promises and the documentation of `Stats`, in the plainest code and at any cost.
+//!
+//! When a request leaves is partly a heuristic, so the model is told what the worker did, and says
+//! whether it was allowed to and whether it left anything undone. With one request in flight, that
+//! leaves the worker no choice.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -6,7 +10,7 @@ use std::ops::RangeInclusive;
 use tower_coalesce::{ErrorKind, Stats};
 
 use super::steps::Settings;
-use crate::support::Fault;
+use crate::support::{Fault, Use};
 
 pub type Answer = Result<RangeInclusive<u64>, ErrorKind>;
 
@@ -16,21 +20,33 @@ pub struct Model {
     pub waiting: BTreeMap<u64, u64>,
     /// Answers whose future is still there.
     pub answers: BTreeMap<u64, Answer>,
-    pub request: Option<Request>,
-    /// The count of each request that the upstream took.
-    pub counts: Vec<u32>,
+    /// Those in flight, by number.
+    pub requests: BTreeMap<usize, Request>,
     pub mark: Option<u64>,
     pub closed: bool,
     pub has_handles: bool,
     pub upstream_ready: bool,
-    pub fault: Option<Fault>,
+    pub lately: Lately,
     totals: Stats,
 }
 
 pub struct Request {
     callers: Vec<u64>,
+    pub count: u64,
+    /// As it was when the request left.
+    pub mark: Option<u64>,
+    accepted_since: Vec<RangeInclusive<u64>>,
     /// Sent by the upstream, and not yet seen by the worker.
     pub reply: Option<Answer>,
+}
+
+/// What parked handles may have seen since this was last taken.
+#[derive(Clone, Copy, Default)]
+pub struct Lately {
+    /// A request left or a queued caller gave up, and then there was room.
+    pub room_was_freed: bool,
+    pub had_room: bool,
+    pub nobody_waited: bool,
 }
 
 impl Model {
@@ -39,32 +55,33 @@ impl Model {
             settings,
             waiting: BTreeMap::new(),
             answers: BTreeMap::new(),
-            request: None,
-            counts: Vec::new(),
+            requests: BTreeMap::new(),
             mark: None,
             closed: false,
             has_handles: true,
             upstream_ready: true,
-            fault: None,
+            lately: Lately::default(),
             totals: Stats::default(),
         }
     }
 
     pub fn stats(&self) -> Stats {
-        let in_flight = self.request.as_ref().map_or(0, |request| request.callers.len());
         let mut stats = self.totals;
-        stats.queued = (self.waiting.len() - in_flight) as u64;
+        stats.queued = self.queued().len() as u64;
+        stats.in_flight = self.requests.len() as u64;
         stats
     }
 
     pub fn has_room(&self) -> bool {
-        let limit = self.settings.max_queued.unwrap_or(4 * self.settings.max_batch as usize);
-        self.stats().queued < limit as u64
+        match self.settings.max_queued {
+            Some(max_queued) => self.queued().len() < max_queued,
+            None => self.queued_values() < 4 * u64::from(self.settings.max_batch),
+        }
     }
 
     /// Whether the upstream is of no further use.
     pub fn is_over(&self) -> bool {
-        let runs_on = self.request.is_some() && !self.answers.is_empty();
+        let runs_on = !self.requests.is_empty() && !self.answers.is_empty();
         self.closed || !(self.has_handles || !self.waiting.is_empty() || runs_on)
     }
 
@@ -86,74 +103,109 @@ impl Model {
         }
         self.waiting.remove(&call);
         self.totals.cancelled_calls += 1;
-        let Some(request) = &mut self.request else { return };
-        let was_last = request.callers == [call];
+        let own = self.requests.iter_mut().find(|(_, request)| request.callers.contains(&call));
+        let Some((&number, request)) = own else {
+            self.lately.room_was_freed |= self.has_room();
+            return;
+        };
         request.callers.retain(|&other| other != call);
-        if was_last {
+        if request.callers.is_empty() {
             self.totals.abandoned_requests += 1;
-            self.request.take_if(|_| !self.settings.finish_abandoned);
+            if !self.settings.finish_abandoned {
+                self.requests.remove(&number);
+            }
         }
     }
 
+    /// Counts calls that were made and dropped before the scenario began.
+    pub fn dropped_earlier(&mut self, calls: u64) {
+        (self.totals.calls, self.totals.cancelled_calls) = (calls, calls);
+    }
+
     pub fn close(&mut self) {
-        (self.closed, self.request) = (true, None);
+        self.closed = true;
+        self.requests.clear();
         while let Some((&call, _)) = self.waiting.first_key_value() {
             self.answer(call, Err(ErrorKind::Closed));
         }
     }
 
-    /// Does all that needs no caller. Returns whether there was cause to poll for readiness.
-    pub fn run(&mut self) -> bool {
-        let mut wanted_upstream = false;
-        loop {
-            if self.request.is_some() && self.strikes(Fault::PanicInFuture) {
-                self.request.as_mut().unwrap().reply = Some(Err(ErrorKind::Panicked));
-            }
-            if let Some(request) = self.request.take_if(|request| request.reply.is_some()) {
-                self.receive(&request.callers, request.reply.unwrap());
-            }
-            if self.request.is_some() || self.waiting.is_empty() {
-                return wanted_upstream;
-            }
-            wanted_upstream = true;
-            if self.strikes(Fault::ErrorInPollReady) || self.strikes(Fault::PanicInPollReady) {
-                self.close();
-            } else if self.upstream_ready {
-                self.send();
-            } else {
-                return true;
-            }
-        }
-    }
-
-    fn send(&mut self) {
-        self.totals.requests += 1;
-        if self.strikes(Fault::PanicInCall) {
-            self.totals.failed_requests += 1;
-            return self.close();
-        }
-        let everybody: Vec<_> = self.waiting.keys().copied().collect();
-        let shares = self.share(&everybody, self.settings.max_batch.into());
-        self.counts.push(shares.iter().map(|&(_, share)| share as u32).sum());
-        let callers = shares.into_iter().map(|(call, _)| call).collect();
-        self.request = Some(Request { callers, reply: None });
-    }
-
-    fn receive(&mut self, callers: &[u64], reply: Answer) {
-        let kind = match reply {
-            Ok(values) => {
-                let (mut next, last) = values.into_inner();
-                if self.settings.allow_unordered || Some(next) > self.mark {
-                    self.mark = Some(last);
-                    for (call, share) in self.share(callers, last + 1 - next) {
-                        self.answer(call, Ok(next..=next + share - 1));
-                        next += share;
+    /// Follows a worker that ran until it came to rest.
+    pub fn follow(&mut self, uses: Vec<Use>) {
+        for used in uses {
+            self.look_around();
+            match used {
+                Use::TookReply { request } => self.receive(request, None),
+                Use::MetPanic { request } => self.receive(request, Some(Err(ErrorKind::Panicked))),
+                _ if !self.may_send() => panic!("{used:?} when no request could leave"),
+                Use::PolledReady => {}
+                Use::Sent { count } => self.send(count.into()),
+                Use::MetFatal(fault) => {
+                    if fault == Fault::PanicInCall {
+                        self.totals.requests += 1;
+                        self.totals.failed_requests += 1;
+                        self.lately.had_room = true;
                     }
-                    self.totals.discarded_values += last + 1 - next;
-                    return;
+                    self.close();
                 }
+            }
+        }
+        if self.is_over() {
+            self.requests.clear();
+        }
+        assert!(self.requests.values().all(|request| request.reply.is_none()), "a reply is unread");
+        assert!(!self.must_send(), "a request is overdue");
+    }
+
+    pub fn look_around(&mut self) {
+        self.lately.had_room |= self.has_room();
+        self.lately.nobody_waited |= self.waiting.is_empty();
+    }
+
+    /// The callers who are in no request, in order of arrival.
+    fn queued(&self) -> Vec<u64> {
+        let is_out = |call| self.requests.values().any(|request| request.callers.contains(call));
+        self.waiting.keys().filter(|&call| !is_out(call)).copied().collect()
+    }
+
+    fn queued_values(&self) -> u64 {
+        self.queued().iter().map(|call| self.waiting[call]).sum()
+    }
+
+    fn may_send(&self) -> bool {
+        self.requests.len() < self.settings.max_in_flight && !self.queued().is_empty()
+    }
+
+    /// Waiting for more callers makes sense only beside a request, and while more would fit.
+    fn must_send(&self) -> bool {
+        let is_full = !self.has_room() || self.queued_values() >= self.settings.max_batch.into();
+        self.may_send() && self.upstream_ready && (self.requests.is_empty() || is_full)
+    }
+
+    fn send(&mut self, count: u64) {
+        let shares = self.share(&self.queued(), self.settings.max_batch.into());
+        assert_eq!(
+            count,
+            shares.iter().map(|&(_, share)| share).sum::<u64>(),
+            "the count of a request"
+        );
+        let callers = shares.into_iter().map(|(call, _)| call).collect();
+        let request =
+            Request { callers, count, mark: self.mark, accepted_since: Vec::new(), reply: None };
+        self.requests.insert(self.totals.requests as usize, request);
+        self.totals.requests += 1;
+        self.lately.room_was_freed |= self.has_room();
+    }
+
+    fn receive(&mut self, request: usize, instead: Option<Answer>) {
+        let mut request = self.requests.remove(&request).expect("an unwanted request was polled");
+        let kind = match instead.or(request.reply.take()).unwrap() {
+            Ok(values) if self.settings.allow_unordered || request.can_accept(&values) => {
+                return self.accept(&request.callers, values);
+            }
+            Ok(values) => {
                 self.totals.regressions += 1;
-                self.totals.discarded_values += last + 1 - next;
+                self.totals.discarded_values += values.count() as u64;
                 ErrorKind::Regressed
             }
             Err(kind) => {
@@ -161,7 +213,21 @@ impl Model {
                 kind
             }
         };
-        callers.iter().for_each(|&call| self.answer(call, Err(kind)));
+        request.callers.iter().for_each(|&call| self.answer(call, Err(kind)));
+        if kind == ErrorKind::Regressed && self.settings.close_on_regression {
+            self.close();
+        }
+    }
+
+    fn accept(&mut self, callers: &[u64], values: RangeInclusive<u64>) {
+        self.requests.values_mut().for_each(|other| other.accepted_since.push(values.clone()));
+        let (mut next, last) = values.into_inner();
+        self.mark = self.mark.max(Some(last));
+        for (call, share) in self.share(callers, last + 1 - next) {
+            self.answer(call, Ok(next..=next + share - 1));
+            next += share;
+        }
+        self.totals.discarded_values += last + 1 - next;
     }
 
     /// The rule of promise 5, for requests and replies alike.
@@ -185,8 +251,11 @@ impl Model {
         self.waiting.remove(&call);
         self.answers.insert(call, answer);
     }
+}
 
-    fn strikes(&mut self, fault: Fault) -> bool {
-        self.fault.take_if(|injected| *injected == fault).is_some()
+impl Request {
+    fn can_accept(&self, values: &RangeInclusive<u64>) -> bool {
+        let is_taken = |value| self.accepted_since.iter().any(|other| other.contains(&value));
+        values.clone().all(|value| Some(value) > self.mark && !is_taken(value))
     }
 }

@@ -1,4 +1,6 @@
-//! What a scenario is made of. Numbers that pick a handle or a call wrap around.
+//! What a scenario is made of. Numbers that pick a handle, a call or a request wrap around.
+
+use std::ops::RangeInclusive;
 
 use proptest::bool::weighted;
 use proptest::prelude::*;
@@ -10,7 +12,10 @@ use crate::support::Fault;
 pub struct Settings {
     pub max_batch: u32,
     pub max_queued: Option<usize>,
+    pub max_in_flight: usize,
     pub allow_unordered: bool,
+    pub close_on_regression: bool,
+    pub regroup: bool,
     pub finish_abandoned: bool,
 }
 
@@ -36,42 +41,56 @@ pub enum Action {
     Drop {
         call: usize,
     },
-    /// Frees room and takes it again ahead of the parked handles, as chance alone seldom would.
-    WinRaces {
-        times: usize,
-    },
-    /// Starts `gap` above the mark, and holds `surplus` more than was asked for.
+    /// Starts `gap` above the mark, as it is or as it was when the request left, and holds
+    /// `surplus` more than was asked for.
     Grant {
+        request: usize,
+        from_old_mark: bool,
         gap: i64,
         surplus: i64,
     },
-    Fail,
+    Fail {
+        request: usize,
+    },
+    /// A value `gap` above the mark.
+    Observe {
+        gap: i64,
+    },
     SetUpstreamReady(bool),
     Inject(Fault),
     DropWorker,
     DropAllHandles,
 }
 
-pub fn settings() -> impl Strategy<Value = Settings> {
-    let max_batch = prop_oneof![4 => 1..9_u32, 1 => Just(10_000)];
-    let max_queued = proptest::option::weighted(0.8, 1..6_usize);
-    (max_batch, max_queued, weighted(0.3), weighted(0.5)).prop_map(
-        |(max_batch, max_queued, allow_unordered, finish_abandoned)| Settings {
+prop_compose! {
+    pub fn settings(max_in_flight: RangeInclusive<usize>)(
+        max_batch in prop_oneof![4 => 1..9_u32, 1 => Just(10_000)],
+        max_queued in proptest::option::weighted(0.7, 1..6_usize),
+        max_in_flight in max_in_flight,
+        allow_unordered in weighted(0.2),
+        close_on_regression in weighted(0.25),
+        regroup in weighted(0.5),
+        finish_abandoned in weighted(0.5),
+    ) -> Settings {
+        Settings {
             max_batch,
             max_queued,
+            max_in_flight,
             allow_unordered,
+            close_on_regression,
+            regroup,
             finish_abandoned,
-        },
-    )
+        }
+    }
 }
 
 /// An action, and whether the worker gets to run before the next one.
 pub fn step() -> impl Strategy<Value = (Action, bool)> {
     use {Action::*, Fault::*};
     let pick = || 0..60_usize;
-    let gap = prop_oneof![3 => 1..4_i64, 1 => -4..1_i64];
+    let gap = prop_oneof![4 => 1..4_i64, 2 => 4..16_i64, 1 => -4..1_i64];
     let surplus = prop_oneof![Just(0), -6..4_i64];
-    let mishaps = [Fail, Fail, Inject(PanicInFuture), Inject(PanicInFutureDrop)];
+    let mishaps = [Inject(PanicInFuture), Inject(PanicInFutureDrop)];
     let endings = [
         Inject(ErrorInPollReady),
         Inject(PanicInPollReady),
@@ -86,9 +105,12 @@ pub fn step() -> impl Strategy<Value = (Action, bool)> {
         3 => pick().prop_map(|handle| Replace { handle }),
         18 => (pick(), any::<bool>()).prop_map(|(call, new_waker)| Poll { call, new_waker }),
         12 => pick().prop_map(|call| Drop { call }),
-        1 => (1..20_usize).prop_map(|times| WinRaces { times }),
-        15 => (gap, surplus).prop_map(|(gap, surplus)| Grant { gap, surplus }),
-        4 => select(mishaps.to_vec()),
+        15 => (pick(), any::<bool>(), gap, surplus).prop_map(
+            |(request, from_old_mark, gap, surplus)| Grant { request, from_old_mark, gap, surplus }
+        ),
+        2 => pick().prop_map(|request| Fail { request }),
+        2 => (-3..8_i64).prop_map(|gap| Observe { gap }),
+        2 => select(mishaps.to_vec()),
         5 => weighted(0.7).prop_map(SetUpstreamReady),
         1 => select(endings.to_vec()),
     ];

@@ -5,6 +5,8 @@ mod hook;
 mod probe;
 mod scheduler;
 mod script;
+mod threads;
+mod timing;
 
 use std::error::Error as StdError;
 use std::iter;
@@ -21,7 +23,9 @@ pub use counter::Counter;
 pub use hook::{Event, hooked};
 pub use probe::Probe;
 pub use scheduler::Scheduler;
-pub use script::{Fault, Script, Upstream};
+pub use script::{Fault, Script, Upstream, Use};
+pub use threads::{Crew, pool, watchdog};
+pub use timing::{Delayed, delayed, outputs, paused, turns};
 
 pub type Call = Spawn<ResponseFuture<u64>>;
 
@@ -70,7 +74,15 @@ impl Rig {
     }
 
     pub fn with(layer: CoalesceLayer<Upstream>) -> Self {
-        let (upstream, service) = Script::new();
+        Self::on(layer, Script::new())
+    }
+
+    /// With up to `max_in_flight` requests out.
+    pub fn several(max_in_flight: usize, layer: CoalesceLayer<Upstream>) -> Self {
+        Self::on(layer.max_in_flight(limit(max_in_flight)), Script::allowing(max_in_flight))
+    }
+
+    fn on(layer: CoalesceLayer<Upstream>, (upstream, service): (Script, Upstream)) -> Self {
         let (clock, worker) = layer.pair(service);
         let mut worker = Driver { task: task::spawn(worker), turns: 0, finished: false };
         worker.turn();
@@ -126,6 +138,13 @@ impl Rig {
     pub fn grant(&mut self, values: std::ops::RangeInclusive<u64>) {
         self.run();
         self.upstream.grant(values);
+        self.run();
+    }
+
+    /// Answers one of several requests, by number, and runs the worker.
+    #[track_caller]
+    pub fn grant_to(&mut self, request: usize, values: std::ops::RangeInclusive<u64>) {
+        self.upstream.grant_to(request, values);
         self.run();
     }
 

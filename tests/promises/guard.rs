@@ -1,0 +1,168 @@
+//! The guard against a store that was rewound: `close_on_regression`, `observe` and `latest`.
+
+use std::error::Error as _;
+
+use tokio_test::{assert_ready_err, task};
+use tower::Service;
+use tower_coalesce::{CoalesceLayer, Error, ErrorKind};
+
+use crate::support::*;
+
+fn latched() -> CoalesceLayer<Upstream> {
+    CoalesceLayer::new().close_on_regression(true)
+}
+
+/// What a lone call gets if the upstream grants it `value`.
+#[track_caller]
+fn granted(rig: &mut Rig, value: u64) -> Result<u64, ErrorKind> {
+    let call = rig.call();
+    rig.grant(value..=value);
+    answer(call).map_err(|error| error.kind())
+}
+
+#[track_caller]
+fn assert_closed_by_regression(error: Error) {
+    assert_eq!(error.kind(), ErrorKind::Closed);
+    assert!(error.is_regression());
+    assert!(error.source().unwrap().to_string().starts_with("upstream went backwards"));
+}
+
+#[test]
+fn regression_fails_its_batch_and_closes_the_layer_for_all_others() {
+    let mut rig = Rig::with(latched().max_queued(limit(2)));
+    let unread = rig.call();
+    rig.grant(100..=100);
+    let batch: [_; 2] = rig.calls();
+    rig.run();
+    let queued: [_; 2] = rig.calls();
+    let mut parked = rig.parked();
+    assert!(!rig.clock.is_closed());
+
+    rig.grant(100..=101);
+    assert_eq!(batch.map(|call| error(call).kind()), [ErrorKind::Regressed; 2]);
+    queued.map(error).into_iter().for_each(assert_closed_by_regression);
+    assert!(parked.task.is_woken());
+    assert_closed_by_regression(assert_ready_err!(parked.poll_ready()));
+    assert_closed_by_regression(assert_ready_err!(task::spawn(rig.clock.call(())).poll()));
+    assert_eq!(value(unread), 100);
+
+    assert!(rig.clock.is_closed() && rig.clock.ranges().is_closed());
+    assert!(rig.upstream.is_dropped() && rig.worker.finished);
+    assert_eq!((rig.upstream.counts(), rig.stats().regressions), (vec![1, 2], 1));
+}
+
+#[test]
+fn no_other_request_in_flight_hands_out_a_value_after_a_regression() {
+    let mut rig = Rig::several(4, latched());
+    assert_eq!(granted(&mut rig, 100), Ok(100));
+    let [before, regressed, after] = [(); 3].map(|()| rig.in_flight());
+    rig.grant_to(2, 50..=50);
+    assert_eq!(error(regressed).kind(), ErrorKind::Regressed);
+    [before, after].map(error).into_iter().for_each(assert_closed_by_regression);
+    assert_eq!((rig.upstream.alive(), rig.stats().in_flight), (vec![], 0));
+}
+
+#[test]
+fn reply_that_has_arrived_behind_a_regression_is_not_handed_out() {
+    let mut rig = Rig::several(4, latched());
+    rig.clock.observe(100);
+    let [regressed, behind] = [(); 2].map(|()| rig.in_flight());
+    rig.upstream.grant_to(0, 50..=50);
+    rig.upstream.grant_to(1, 101..=101);
+    rig.run();
+    assert_eq!(error(regressed).kind(), ErrorKind::Regressed);
+    assert_closed_by_regression(error(behind));
+}
+
+#[test]
+fn regression_in_a_request_that_nobody_waits_for_closes_too() {
+    let mut rig = Rig::with(latched().finish_abandoned(true));
+    rig.clock.observe(100);
+    drop(rig.in_flight());
+    rig.grant(50..=50);
+    assert_closed_by_regression(assert_ready_err!(rig.handle().poll_ready()));
+}
+
+#[test]
+fn other_failures_do_not_close() {
+    let mut rig = Rig::with(latched());
+    let call = rig.in_flight();
+    rig.upstream.fail(Outage(1));
+    rig.run();
+    assert!(!error(call).is_regression() && !rig.clock.is_closed());
+    assert_eq!(granted(&mut rig, 1), Ok(1));
+}
+
+#[test]
+fn request_sent_after_an_observation_must_be_granted_higher_values() {
+    let mut rig = Rig::new();
+    let queued = rig.call();
+    rig.clock.ranges().observe(100);
+    rig.grant(100..=200);
+    assert_eq!(error(queued).to_string(), "upstream went backwards: it granted 100 after 100");
+    assert!(!rig.clock.is_closed());
+    assert_eq!(granted(&mut rig, 101), Ok(101));
+}
+
+#[test]
+fn request_already_out_is_judged_by_the_mark_as_it_was() {
+    let mut rig = Rig::new();
+    let out = rig.in_flight();
+    rig.clock.observe(100);
+    rig.grant(5..=5);
+    assert_eq!((value(out), rig.clock.latest()), (5, Some(100)));
+    assert_eq!(granted(&mut rig, 6), Err(ErrorKind::Regressed));
+}
+
+#[test]
+fn observing_a_lower_value_changes_nothing() {
+    let mut rig = Rig::new();
+    assert_eq!(granted(&mut rig, 100), Ok(100));
+    rig.clock.observe(5);
+    assert_eq!(rig.clock.latest(), Some(100));
+    assert_eq!(granted(&mut rig, 6), Err(ErrorKind::Regressed));
+}
+
+#[test]
+fn both_ends_of_the_type_can_be_observed() {
+    for end in [0, u64::MAX] {
+        let mut rig = Rig::new();
+        rig.clock.observe(end);
+        assert_eq!(rig.clock.latest(), Some(end));
+        assert_eq!(granted(&mut rig, end), Err(ErrorKind::Regressed));
+    }
+}
+
+#[test]
+fn with_allow_unordered_only_latest_changes() {
+    let mut rig = Rig::with(latched().allow_unordered(true));
+    rig.clock.observe(100);
+    for (value, latest) in [(5, 100), (200, 200), (6, 200)] {
+        assert_eq!((granted(&mut rig, value), rig.clock.latest()), (Ok(value), Some(latest)));
+    }
+}
+
+#[test]
+fn latest_is_the_end_of_the_highest_accepted_reply() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.clock.latest(), None);
+    let _calls = [1..=10, 10..=50].map(|reply| {
+        let call = rig.call();
+        rig.grant(reply);
+        call
+    });
+    assert_eq!([rig.clock.latest(), rig.clock.ranges().latest()], [Some(10); 2]);
+}
+
+#[test]
+fn health_checks_send_nothing_and_outlive_the_worker() {
+    let Rig { clock, upstream, worker } = Rig::new();
+    let ranges = clock.ranges();
+    clock.observe(7);
+    assert_eq!((clock.latest(), clock.is_closed(), ranges.stats().calls), (Some(7), false, 0));
+    assert!(!worker.is_woken());
+
+    drop(worker);
+    assert_eq!((ranges.latest(), ranges.is_closed()), (Some(7), true));
+    assert_eq!((upstream.readiness_polls(), ranges.stats()), (0, clock.stats()));
+}

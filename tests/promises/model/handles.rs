@@ -1,0 +1,152 @@
+//! The handles of a scenario, and what promise 10 says of their readiness.
+
+use std::mem;
+use std::task::Poll;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use tower::Service;
+use tower_coalesce::{Coalesce, CoalesceRanges, ErrorKind};
+
+use super::naive::{Answer, Lately, Model};
+use crate::support::{Crew, Probe, count};
+
+const HANDLES: usize = 6;
+
+pub struct Handles<'a> {
+    handles: Vec<Handle>,
+    /// Indices of `handles`, the longest-parked first.
+    parked: Vec<usize>,
+    crew: Option<&'a Crew>,
+}
+
+struct Handle {
+    face: Face,
+    probe: Probe,
+    readiness: Readiness,
+}
+
+#[derive(Clone)]
+enum Face {
+    Single(Coalesce<u64>),
+    Ranges(CoalesceRanges<u64>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Readiness {
+    Unasked,
+    Asleep,
+    /// Woken when nobody waited, which grants nothing. It may have been offered room as well.
+    Roused,
+    /// It has seen ready, or was offered room.
+    Ready,
+}
+
+impl<'a> Handles<'a> {
+    pub fn new(clock: &Coalesce<u64>, crew: Option<&'a Crew>) -> Self {
+        let faces = [Face::Single(clock.clone()), Face::Ranges(clock.ranges())];
+        let handles = faces.into_iter().cycle().take(HANDLES).map(Handle::new).collect();
+        Self { handles, parked: Vec::new(), crew }
+    }
+
+    pub fn poll_ready(&mut self, pick: usize, new_waker: bool, model: &Model) {
+        let index = pick % HANDLES;
+        let Handle { face, probe, readiness } = &mut self.handles[index];
+        if new_waker {
+            *probe = Probe::default();
+        }
+        let polled = probe.enter(|cx| match face {
+            Face::Single(clock) => clock.poll_ready(cx),
+            Face::Ranges(ranges) => ranges.poll_ready(cx),
+        });
+        let was_offered = *readiness == Readiness::Roused && polled.is_ready();
+        let expected;
+        (expected, *readiness) = if model.closed {
+            (Poll::Ready(Err(ErrorKind::Closed)), Readiness::Unasked)
+        } else if *readiness == Readiness::Ready || model.has_room() || was_offered {
+            (Poll::Ready(Ok(())), Readiness::Ready)
+        } else {
+            (Poll::Pending, Readiness::Asleep)
+        };
+        assert_eq!(polled.map_err(|error| error.kind()), expected);
+        if expected.is_ready() {
+            self.parked.retain(|&other| other != index);
+        } else if !self.parked.contains(&index) {
+            self.parked.push(index);
+        }
+    }
+
+    /// Returns what the call wants, its future, and the task that asked for readiness.
+    pub fn call(&mut self, pick: usize, wants: u32) -> (u32, BoxFuture<'static, Answer>, Probe) {
+        let Handle { mut face, probe, .. } = self.take(pick);
+        let call = move || (face.call(wants), face);
+        let ((wants, future), face) = match self.crew {
+            Some(crew) => crew.on(pick % HANDLES, call),
+            None => call(),
+        };
+        self.handles[pick % HANDLES].face = face;
+        (wants, future, probe)
+    }
+
+    pub fn replace(&mut self, pick: usize) {
+        self.take(pick);
+    }
+
+    pub fn drop_all(&mut self) {
+        self.parked.clear();
+        self.handles.clear();
+    }
+
+    pub fn any_sleeps(&self) -> bool {
+        self.handles.iter().any(|handle| handle.readiness == Readiness::Asleep)
+    }
+
+    /// How many handles are offered room is a heuristic. Which, and when, is not.
+    pub fn check_wake_ups(&mut self, lately: Lately) {
+        let may_have_taken_offer = self.handles.iter().any(|h| h.readiness == Readiness::Roused);
+        let (mut older_sleeps, mut any_woke) = (false, false);
+        for &index in &self.parked {
+            let Handle { probe, readiness, .. } = &mut self.handles[index];
+            if *readiness != Readiness::Asleep {
+                continue;
+            }
+            if probe.is_woken() {
+                assert!(lately.had_room, "a handle was woken for a full queue");
+                assert!(!older_sleeps, "a handle was woken ahead of an older one");
+                *readiness =
+                    if lately.nobody_waited { Readiness::Roused } else { Readiness::Ready };
+                any_woke = true;
+            } else {
+                older_sleeps = true;
+            }
+        }
+        let is_owed = lately.room_was_freed && older_sleeps;
+        assert!(!is_owed || any_woke || may_have_taken_offer, "freed room was offered to nobody");
+    }
+
+    /// Leaves a clone in its place.
+    fn take(&mut self, pick: usize) -> Handle {
+        let index = pick % HANDLES;
+        self.parked.retain(|&other| other != index);
+        let clone = Handle::new(self.handles[index].face.clone());
+        mem::replace(&mut self.handles[index], clone)
+    }
+}
+
+impl Handle {
+    fn new(face: Face) -> Self {
+        Self { face, probe: Probe::default(), readiness: Readiness::Unasked }
+    }
+}
+
+impl Face {
+    fn call(&mut self, wants: u32) -> (u32, BoxFuture<'static, Answer>) {
+        let (wants, future) = match self {
+            Self::Single(clock) => (1, clock.call(()).map_ok(|value| value..=value).boxed()),
+            Self::Ranges(ranges) => {
+                (wants, ranges.call(count(wants)).map_ok(|r| r.first()..=r.last()).boxed())
+            }
+        };
+        (wants, future.map_err(|error| error.kind()).boxed())
+    }
+}
