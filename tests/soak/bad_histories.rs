@@ -13,8 +13,9 @@ fn served(floor: u64, first: u64, last: u64) -> Call {
     call(floor, Outcome::Served { first, last })
 }
 
+/// Coalescer 0 may have one in flight, and coalescer 1 two.
 fn request(coalescer: usize, began: u64, ended: u64) -> Request {
-    Request { coalescer, began, ended: Some(ended) }
+    Request { coalescer, max_in_flight: coalescer + 1, began, ended: Some(ended) }
 }
 
 /// Out of order, and as close to each violation as a good history gets.
@@ -22,7 +23,8 @@ fn good() -> History {
     let failed = Outcome::Failed(ErrorKind::Upstream);
     History {
         calls: vec![served(3, 4, 6), call(0, failed), served(0, 1, 3), call(9, Outcome::Cancelled)],
-        requests: vec![request(0, 5, 8), request(1, 2, 7), request(0, 1, 4)],
+        requests: vec![request(0, 5, 8), request(1, 2, 7), request(0, 1, 4), request(1, 3, 5)],
+        too_late: vec![7],
         ..History::default()
     }
 }
@@ -71,10 +73,16 @@ fn checker_finds_a_caller_who_was_never_answered() {
 }
 
 #[test]
-fn checker_finds_overlapping_requests() {
-    for second in [request(0, 6, 7), request(0, 7, 9)] {
-        assert_eq!(check_with_request(second), Err(Violation::Overlap(request(0, 5, 8), second)));
+fn checker_finds_a_value_handed_out_after_closing() {
+    assert_eq!(check_with_call(served(6, 7, 8)), Err(Violation::TooLate(7)));
+}
+
+#[test]
+fn checker_finds_too_many_requests_in_flight() {
+    for extra in [request(0, 6, 7), request(0, 7, 9), request(1, 4, 9)] {
+        assert_eq!(check_with_request(extra), Err(Violation::TooManyInFlight(extra)));
     }
-    let leaked = Request { coalescer: 1, began: 0, ended: None };
-    assert_eq!(check_with_request(leaked), Err(Violation::Overlap(leaked, request(1, 2, 7))));
+    assert_eq!(check_with_request(request(1, 6, 9)), Ok(()));
+    let leaked = Request { ended: None, ..request(1, 0, 0) };
+    assert_eq!(check_with_request(leaked), Err(Violation::TooManyInFlight(request(1, 3, 5))));
 }

@@ -14,6 +14,8 @@ use crate::upstream::turns;
 pub struct Caller {
     pub clock: Coalesce<u64>,
     pub counter: Arc<AtomicU64>,
+    /// The highest value that `observe` has been told of, or 0.
+    pub observed: Arc<AtomicU64>,
     /// Shared, so that it can be read even if this task is stuck.
     pub log: Arc<Mutex<Vec<Call>>>,
     pub random: fastrand::Rng,
@@ -62,6 +64,10 @@ impl Caller {
             found_queue_full: false,
             outcome: Outcome::Unanswered,
         };
+        if self.random.u32(..64) == 0 {
+            self.clock.observe(call.floor);
+            self.observed.fetch_max(call.floor, Ordering::SeqCst);
+        }
         self.log.lock().unwrap().push(call);
         call.outcome = tokio::select! {
             biased;
@@ -72,6 +78,9 @@ impl Caller {
             Ok(()) = self.hangs.changed() => Outcome::Cancelled,
         };
         *self.log.lock().unwrap().last_mut().unwrap() = call;
+        if let (Outcome::Served { last, .. }, Way::Oneshot | Way::Range(_)) = (call.outcome, way) {
+            assert!(self.clock.latest() >= Some(last), "`latest` is below an answer");
+        }
         call.outcome
     }
 }

@@ -9,7 +9,9 @@ pub enum Violation {
     Stale(Call),
     TooManyValues(Call),
     NeverAnswered(Call),
-    Overlap(Request, Request),
+    /// The value was handed out after a regression should have closed its coalescer.
+    TooLate(u64),
+    TooManyInFlight(Request),
 }
 
 pub fn check(history: &History) -> Result<(), Violation> {
@@ -34,11 +36,22 @@ pub fn check(history: &History) -> Result<(), Violation> {
         return Err(Violation::Duplicate(pair[1].0));
     }
 
+    let is_served = |value| served.binary_search_by_key(value, |&(first, _)| first).is_ok();
+    if let Some(&value) = history.too_late.iter().find(|&value| is_served(value)) {
+        return Err(Violation::TooLate(value));
+    }
+
     let mut requests = history.requests.clone();
     requests.sort_unstable_by_key(|request| (request.coalescer, request.began));
-    for (&a, &b) in requests.iter().zip(requests.iter().skip(1)) {
-        if a.coalescer == b.coalescer && a.ended.is_none_or(|ended| ended > b.began) {
-            return Err(Violation::Overlap(a, b));
+    let mut alive = Vec::<Request>::new();
+    for request in requests {
+        alive.retain(|other| {
+            other.coalescer == request.coalescer
+                && other.ended.is_none_or(|end| end > request.began)
+        });
+        alive.push(request);
+        if alive.len() > request.max_in_flight {
+            return Err(Violation::TooManyInFlight(request));
         }
     }
     Ok(())

@@ -8,6 +8,8 @@ pub struct History {
     pub requests: Vec<Request>,
     /// Those that struck, and not those that were only planned.
     pub faults: Vec<Fault>,
+    /// The first values of replies that came after a regression had closed their coalescer.
+    pub too_late: Vec<u64>,
     pub abandoned_requests: u64,
 }
 
@@ -32,6 +34,7 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Request {
     pub coalescer: usize,
+    pub max_in_flight: usize,
     pub began: u64,
     /// `None` if it was never dropped.
     pub ended: Option<u64>,
@@ -42,7 +45,18 @@ pub enum Fault {
     Unready,
     Short,
     Long,
+    /// Reaches the store after requests that were sent later.
+    Reordered,
+    /// Waits until many other replies have overtaken it.
+    Late,
+    /// Repeats the last reply.
     Backward,
+    /// Starts with the last value of the last reply.
+    Overlapping,
+    /// Repeats a reply that has overtaken it, but only after many more have.
+    LateRepeat,
+    /// Repeats a value that was only observed.
+    Rewound,
     Error,
     Panic,
     PanicInDrop,
@@ -51,15 +65,24 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 14] = [
         Self::Unready,
         Self::Short,
         Self::Long,
+        Self::Reordered,
+        Self::Late,
         Self::Backward,
+        Self::Overlapping,
+        Self::LateRepeat,
+        Self::Rewound,
         Self::Error,
         Self::Panic,
         Self::PanicInDrop,
         Self::Hang,
         Self::Close,
     ];
+
+    pub fn is_regression(self) -> bool {
+        matches!(self, Self::Backward | Self::Overlapping | Self::LateRepeat | Self::Rewound)
+    }
 }

@@ -1,9 +1,10 @@
-//! Several coalescers on one counter and several threads, under every fault at once.
+//! Several coalescers on one counter and several threads, under every fault at once, with one
+//! request in flight and with several.
 //!
 //! `SOAK_CALLS` sets the length, and `SOAK_SEED` the choices, though not the interleaving:
 //!
 //! ```text
-//! SOAK_CALLS=100000000 cargo test --release --test soak -- --nocapture
+//! SOAK_CALLS=1000000000 cargo test --release --test soak -- --nocapture
 //! ```
 
 mod bad_histories;
@@ -41,12 +42,14 @@ fn promises_hold_under_every_fault_at_once() {
 
     // Checking round by round keeps memory flat. A value repeated from an earlier round is stale.
     while tally.calls < goal {
-        let closes = tally.rounds % 4 == 0;
-        let history = runtime.block_on(round::run(&counter, closes, random.fork()));
+        let history = runtime.block_on(round::run(tally.rounds, &counter, random.fork()));
         if let Err(violation) = checker::check(&history) {
             panic!("seed {seed}, round {}: {violation:?}", tally.rounds);
         }
         tally.add(&history);
+        if tally.rounds % 2_500 == 0 {
+            println!("{} calls in {:.0?}", tally.calls, start.elapsed());
+        }
     }
     println!("no violation in {:.1?} with seed {seed}: {tally:#?}", start.elapsed());
 
@@ -62,7 +65,7 @@ fn promises_hold_under_every_fault_at_once() {
 
 #[derive(Debug, Default)]
 struct Tally {
-    rounds: u64,
+    rounds: usize,
     calls: u64,
     found_queue_full: u64,
     outcomes: BTreeMap<&'static str, u64>,

@@ -28,24 +28,38 @@ struct Shape {
     finish_abandoned: bool,
 }
 
-const SHAPES: [Shape; 4] = [
+const SHAPES: [Shape; 5] = [
     Shape { callers: 48, max_batch: 10_000, max_queued: 24, finish_abandoned: false },
     Shape { callers: 16, max_batch: 8, max_queued: 4, finish_abandoned: false },
     Shape { callers: 32, max_batch: 24, max_queued: 16, finish_abandoned: true },
     // So few that the queue is often empty, and requests often lose their last caller.
     Shape { callers: 2, max_batch: 4, max_queued: 1, finish_abandoned: false },
+    // So many requests that one can be overtaken more often than the coalescer remembers.
+    Shape { callers: 8, max_batch: 1, max_queued: 4, finish_abandoned: true },
 ];
 
-/// If `closes`, one of the coalescers does so under load.
-pub async fn run(counter: &Arc<AtomicU64>, closes: bool, mut random: fastrand::Rng) -> History {
-    let closing = closes.then(|| random.usize(..SHAPES.len()));
-    let lives =
-        (0..SHAPES.len()).map(|index| live(index, counter, closing == Some(index), random.fork()));
+/// How one of a round's coalescers ends under load.
+#[derive(Clone, Copy, PartialEq)]
+enum Closing {
+    ByUpstream,
+    OnRegression,
+}
+
+/// In round after round, each shape meets each limit of requests in flight.
+pub async fn run(round: usize, counter: &Arc<AtomicU64>, mut random: fastrand::Rng) -> History {
+    let closes = random.usize(..SHAPES.len());
+    let closing = [Some(Closing::ByUpstream), Some(Closing::OnRegression), None][round % 3];
+    let lives = (0..SHAPES.len()).map(|index| {
+        let max_in_flight = [1, 2, 1, 4, 8][(round + index) % 5];
+        let closing = closing.filter(|_| index == closes);
+        live(index, max_in_flight, closing, counter, random.fork())
+    });
     let mut whole = History::default();
     for part in join_all(lives).await {
         whole.calls.extend(part.calls);
         whole.requests.extend(part.requests);
         whole.faults.extend(part.faults);
+        whole.too_late.extend(part.too_late);
         whole.abandoned_requests += part.abandoned_requests;
     }
     whole
@@ -53,25 +67,36 @@ pub async fn run(counter: &Arc<AtomicU64>, closes: bool, mut random: fastrand::R
 
 async fn live(
     coalescer: usize,
+    max_in_flight: usize,
+    closing: Option<Closing>,
     counter: &Arc<AtomicU64>,
-    closes: bool,
     mut random: fastrand::Rng,
 ) -> History {
     let shape = &SHAPES[coalescer];
     let (announce_hang, hangs) = watch::channel(());
     let (on_drop, dropped) = oneshot::channel();
     let log = Arc::<Mutex<Log>>::default();
+    let observed = Arc::<AtomicU64>::default();
+    let closes_on_regression = closing == Some(Closing::OnRegression);
     let clock = CoalesceLayer::new()
         .max_batch(Count::new(shape.max_batch).unwrap())
         .max_queued(NonZeroUsize::new(shape.max_queued).unwrap())
+        .max_in_flight(NonZeroUsize::new(max_in_flight).unwrap())
+        .close_on_regression(closes_on_regression)
+        .regroup(random.u32(..4) > 0)
         .finish_abandoned(shape.finish_abandoned)
         .layer(Upstream {
             coalescer,
+            max_in_flight,
+            closes_on_regression,
             counter: counter.clone(),
+            observed: observed.clone(),
+            observed_earlier: 0,
             log: log.clone(),
             random: random.fork(),
             hangs: (!shape.finish_abandoned).then_some(announce_hang),
-            closes_after: closes.then(|| random.usize(..CALLS_EACH / 2)),
+            closes_after: (closing == Some(Closing::ByUpstream))
+                .then(|| random.usize(..CALLS_EACH / 2)),
             _dropped: on_drop,
         });
 
@@ -80,6 +105,7 @@ async fn live(
         let caller = Caller {
             clock: clock.clone(),
             counter: counter.clone(),
+            observed: observed.clone(),
             log: log.clone(),
             random: random.fork(),
             hangs: hangs.clone(),
@@ -94,14 +120,17 @@ async fn live(
     if let Ok(callers) = ended {
         callers.into_iter().for_each(|caller| caller.expect("a caller panicked"));
         assert!(timeout(STUCK, dropped).await.is_ok(), "the upstream outlived all its users");
-        let requests = log.lock().unwrap().requests.len() as u64;
-        assert_eq!((stats.queued, stats.requests), (0, requests));
+        let log = log.lock().unwrap();
+        assert_eq!((stats.queued, stats.requests), (0, log.requests.len() as u64));
+        assert!(stats.regressions <= log.regressions, "a false alarm");
+        assert!(stats.in_flight == 0 || shape.finish_abandoned, "{stats:?}");
     }
     let log = log.lock().unwrap();
     History {
         calls: logs.iter().flat_map(|log| log.lock().unwrap().clone()).collect(),
         requests: log.requests.clone(),
         faults: log.faults.clone(),
+        too_late: if closes_on_regression { log.after_regression.clone() } else { Vec::new() },
         abandoned_requests: stats.abandoned_requests,
     }
 }

@@ -16,7 +16,12 @@ use crate::history::{Fault, Request};
 
 pub struct Upstream {
     pub coalescer: usize,
+    pub max_in_flight: usize,
+    pub closes_on_regression: bool,
     pub counter: Arc<AtomicU64>,
+    pub observed: Arc<AtomicU64>,
+    /// As read in `poll_ready`, and so surely before the next request left.
+    pub observed_earlier: u64,
     pub log: Arc<Mutex<Log>>,
     pub random: fastrand::Rng,
     /// Tells callers to give up, as a timeout would but without the wait. If `None`, a hang ends
@@ -30,7 +35,13 @@ pub struct Upstream {
 pub struct Log {
     pub requests: Vec<Request>,
     pub faults: Vec<Fault>,
+    /// Replies that ought to be refused.
+    pub regressions: u64,
+    /// The first values of the good replies after the first of those.
+    pub after_regression: Vec<u64>,
     ticks: u64,
+    good_replies: usize,
+    /// The last one that the coalescer is sure to have accepted.
     last_reply: Option<Range<u64>>,
 }
 
@@ -62,18 +73,65 @@ impl Log {
         self.ticks += 1;
         self.ticks
     }
+
+    fn reply(&mut self, fault: Option<Fault>, values: Range<u64>) -> Range<u64> {
+        self.faults.extend(fault);
+        if fault.is_some_and(Fault::is_regression) {
+            self.regressions += 1;
+            return values;
+        }
+        self.good_replies += 1;
+        self.after_regression.extend((self.regressions > 0).then(|| values.first()));
+        if fault != Some(Fault::Late) {
+            self.last_reply = Some(values);
+        }
+        values
+    }
+}
+
+/// Waits for more replies than the coalescer remembers, or for so long that they will not come.
+async fn overtaken(log: &Mutex<Log>, max_in_flight: usize) {
+    let replies = || log.lock().unwrap().good_replies;
+    let enough = replies() + 300 * max_in_flight;
+    for _ in 0..200 {
+        if replies() < enough {
+            turns(20).await;
+        }
+    }
+}
+
+async fn fail(fault: Fault, hangs: Option<watch::Sender<()>>) -> BoxError {
+    match (fault, hangs) {
+        (Fault::Panic, _) => panic_quietly(),
+        (Fault::Hang, Some(hangs)) => {
+            hangs.send_replace(());
+            pending().await
+        }
+        (Fault::Hang, None) => {
+            turns(50).await;
+            "timed out".into()
+        }
+        _ => "injected".into(),
+    }
 }
 
 impl Upstream {
     fn plan(&mut self) -> Option<Fault> {
-        Some(match self.random.u32(..200) {
-            0..20 => Fault::Short,
-            20..40 => Fault::Long,
-            40..42 => Fault::Backward,
-            42..46 => Fault::Error,
-            46..48 => Fault::Panic,
-            48..50 => Fault::PanicInDrop,
-            50 => Fault::Hang,
+        let has_several = self.max_in_flight > 1;
+        Some(match self.random.u32(..2_000) {
+            0..200 => Fault::Short,
+            200..400 => Fault::Long,
+            400..600 if has_several => Fault::Reordered,
+            600..610 => Fault::Backward,
+            610..620 => Fault::Overlapping,
+            620..630 if self.observed_earlier > 0 => Fault::Rewound,
+            630..670 => Fault::Error,
+            670..690 => Fault::Panic,
+            690..710 => Fault::PanicInDrop,
+            710..720 => Fault::Hang,
+            720..722 if has_several => Fault::Late,
+            // This may be discarded without an alarm, and then closes nothing.
+            722..724 if has_several && !self.closes_on_regression => Fault::LateRepeat,
             _ => return None,
         })
     }
@@ -85,6 +143,7 @@ impl Service<Count> for Upstream {
     type Future = Reply;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.observed_earlier = self.observed.load(Ordering::SeqCst);
         let mut log = self.log.lock().unwrap();
         if self.closes_after.is_some_and(|after| log.requests.len() >= after) {
             log.faults.push(Fault::Close);
@@ -111,39 +170,39 @@ impl Service<Count> for Upstream {
             Some(Fault::Long) => (fault, count.get() + self.random.u32(1..10)),
             _ => (fault, count.get()),
         };
+        let (counter, size) = (self.counter.clone(), Count::new(size).unwrap());
+        let from = move |first| Range::starting_at(first, size).unwrap();
+        let grant = move || from(counter.fetch_add(size.into(), Ordering::SeqCst) + 1);
         // Granted as early as can be, so that whoever joins late gets a value below its floor.
-        let first = self.counter.fetch_add(size.into(), Ordering::SeqCst) + 1;
-        let granted = Range::starting_at(first, Count::new(size).unwrap()).unwrap();
-        let (delay, log) = (self.random.u32(..4), self.log.clone());
+        let granted = grant();
+        let (delay, log) = (self.random.u32(..4 * self.max_in_flight as u32), self.log.clone());
+        let (observed, max_in_flight) = (self.observed_earlier, self.max_in_flight);
         let hangs = self.hangs.clone().filter(|_| fault == Some(Fault::Hang));
 
         let future = Box::pin(async move {
             turns(delay).await;
             let last_reply = log.lock().unwrap().last_reply;
-            let fault = fault.filter(|&fault| match fault {
-                Fault::Backward => last_reply.is_some(),
-                fault => fault != Fault::PanicInDrop,
-            });
-            log.lock().unwrap().faults.extend(fault);
-            match (fault, hangs) {
-                (Some(Fault::Backward), _) => Ok(last_reply.unwrap()),
-                (Some(Fault::Error), _) => Err("injected".into()),
-                (Some(Fault::Panic), _) => panic_quietly(),
-                (Some(Fault::Hang), Some(hangs)) => {
-                    hangs.send_replace(());
-                    pending().await
-                }
-                (Some(Fault::Hang), None) => {
-                    turns(50).await;
-                    Err("timed out".into())
-                }
-                _ => Ok(*log.lock().unwrap().last_reply.insert(granted)),
+            if matches!(fault, Some(Fault::Late | Fault::LateRepeat)) {
+                overtaken(&log, max_in_flight).await;
             }
+            let (fault, values) = match (fault, last_reply) {
+                (Some(Fault::Backward | Fault::LateRepeat), Some(last)) => (fault, last),
+                (Some(Fault::Overlapping), Some(last)) => (fault, from(last.last())),
+                (Some(Fault::Rewound), _) => (fault, from(observed)),
+                (Some(Fault::Reordered), _) => (fault, grant()),
+                (Some(Fault::Short | Fault::Long | Fault::Late), _) => (fault, granted),
+                (Some(fault @ (Fault::Error | Fault::Panic | Fault::Hang)), _) => {
+                    log.lock().unwrap().faults.push(fault);
+                    return Err(fail(fault, hangs).await);
+                }
+                _ => (None, granted),
+            };
+            Ok(log.lock().unwrap().reply(fault, values))
         });
 
         let mut log = self.log.lock().unwrap();
         let (index, began) = (log.requests.len(), log.tick());
-        log.requests.push(Request { coalescer: self.coalescer, began, ended: None });
+        log.requests.push(Request { coalescer: self.coalescer, max_in_flight, began, ended: None });
         let panics_in_drop = fault == Some(Fault::PanicInDrop);
         Reply { future, log: self.log.clone(), index, panics_in_drop }
     }
