@@ -8,7 +8,7 @@ use tower::BoxError;
 ///
 /// The message names the store, the node and what failed, and never holds a password or a token.
 /// The client's own error is the [`source`](error::Error::source), where
-/// [`Error::find`](crate::Error::find) reaches it.
+/// [`Error::find`](crate::Error::find) reaches it. `{:#}` prints the sources too.
 #[derive(Debug)]
 pub struct Error {
     message: String,
@@ -17,7 +17,13 @@ pub struct Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.message)?;
+        if f.alternate() {
+            for source in iter::successors(error::Error::source(self), |error| error.source()) {
+                write!(f, ": {source}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -31,7 +31,7 @@ const TIMEOUT: Duration = Duration::from_millis(1500);
 ///
 /// let members = ["http://a.example:2379", "http://b.example:2379", "http://c.example:2379"];
 /// let etcd = Etcd::new(members, "timestamps")?.login("clock", "secret");
-/// let clock = CoalesceLayer::new().layer(etcd);
+/// let clock = CoalesceLayer::new().close_on_regression(true).layer(etcd);
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///

@@ -6,7 +6,7 @@
 //! use tower_coalesce::{CoalesceLayer, store};
 //!
 //! let redis = store::Redis::new("redis://:secret@cache.example/3", "timestamps")?;
-//! let clock = CoalesceLayer::new().layer(redis);
+//! let clock = CoalesceLayer::new().close_on_regression(true).layer(redis);
 //! # }
 //! # Ok::<_, tower_coalesce::store::Error>(())
 //! ```
@@ -51,6 +51,8 @@ mod http;
 mod net;
 mod pool;
 mod service;
+#[cfg(test)]
+mod tests;
 mod url;
 
 #[cfg(feature = "etcd")]

@@ -23,7 +23,7 @@ const STORE: &str = "TimeLock";
 ///
 /// let nodes = ["http://a.example:8421/timelock/api", "http://b.example:8421/timelock/api"];
 /// let timelock = TimeLock::new(nodes, "orders")?.token("secret");
-/// let clock = CoalesceLayer::new().layer(timelock);
+/// let clock = CoalesceLayer::new().close_on_regression(true).layer(timelock);
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///

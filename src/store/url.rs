@@ -19,12 +19,14 @@ impl<'a> Url<'a> {
     pub(super) fn parse(text: &'a str, form: &str) -> Result<Self, Failure> {
         let scheme = scheme(text).ok_or_else(|| Failure::bad_url(form))?;
         let rest = &text.trim()[scheme.len() + "://".len()..];
-        let mut marks = rest.match_indices('?').map(|(at, _)| (&rest[..at], &rest[at + 1..]));
-        let (rest, query) = marks.find(|(_, query)| is_query(query)).unwrap_or((rest, ""));
-        let (credentials, location) = match rest.rsplit_once('@') {
-            Some(parts) if !rest.starts_with('/') => parts,
+        // An `@` in the query ends no password, and only a `?name=` is sure to start the query.
+        let query_at = rest.match_indices('?').find(|(at, _)| is_query(&rest[at + 1..]));
+        let (credentials, rest) = match rest[..query_at.map_or(rest.len(), |(at, _)| at)].rfind('@')
+        {
+            Some(at) if !rest.starts_with('/') => (&rest[..at], &rest[at + 1..]),
             _ => ("", rest),
         };
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
         if credentials.split_once('@').is_some_and(|(_, between)| between.contains('/')) {
             return Err(Failure::bad_url("write an @ in the password or the path as %40"));
         }

@@ -80,3 +80,25 @@ impl fmt::Display for Address {
         }
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use futures::FutureExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn address_whose_dial_was_dropped_is_not_the_next_one_dialled() {
+        let bind = || TcpListener::bind("127.0.0.1:0");
+        let listeners = [bind().await.unwrap(), bind().await.unwrap()];
+        let addresses = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+        let preferred = AtomicUsize::new(0);
+
+        assert!(dial_any(&addresses, &preferred).now_or_never().is_none());
+        for _ in 0..2 {
+            let stream = dial_any(&addresses, &preferred).await.unwrap();
+            assert_eq!(stream.peer_addr().unwrap(), addresses[1]);
+        }
+    }
+}

@@ -25,7 +25,7 @@ const STORE: &str = "PostgreSQL";
 /// use tower_coalesce::{CoalesceLayer, store::Postgres};
 ///
 /// let postgres = Postgres::new("postgres://app:secret@db.example/shop", "orders")?;
-/// let ids = CoalesceLayer::new().layer(postgres.values::<i64>());
+/// let ids = CoalesceLayer::new().close_on_regression(true).layer(postgres.values::<i64>());
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///

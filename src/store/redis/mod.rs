@@ -24,7 +24,7 @@ const STORE: &str = "Redis";
 ///
 /// let redis = Redis::new("redis://:secret@cache.example/3", "timestamps")?;
 /// redis.check().await?;
-/// let clock = CoalesceLayer::new().layer(redis);
+/// let clock = CoalesceLayer::new().close_on_regression(true).layer(redis);
 /// # Ok(())
 /// # }
 /// ```
