@@ -1,5 +1,5 @@
-//! Timestamps from an etcd cluster, which outlives any one machine. The part to copy is
-//! [`transport`].
+//! Timestamps from an etcd cluster, which outlives any one machine. `docs/stores.md` says when they
+//! are safe.
 //!
 //! ```text
 //! peers=m1=http://127.0.0.1:12380,m2=http://127.0.0.1:22380,m3=http://127.0.0.1:32380
@@ -12,28 +12,20 @@
 //! done
 //! cargo run --example etcd -- http://127.0.0.1:{1,2,3}2379
 //! ```
-//!
-//! # When the values are safe
-//!
-//! As long as all URLs belong to one cluster, all clients use the same block size, and the
-//! revision never falls, as it does when a snapshot is restored. Crashes and elections are
-//! harmless. Values are sparse. Each request adds a revision, so turn on auto-compaction, or the
-//! cluster fills up and refuses writes.
-
-mod transport;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 use futures::future::try_join_all;
 use tower::Layer;
-use tower_coalesce::CoalesceLayer;
+use tower_coalesce::{CoalesceLayer, store};
 
 /// Takes 100 timestamps from etcd at once
 #[derive(Parser)]
 struct Args {
-    /// The client URL of each member, such as http://127.0.0.1:2379
+    /// The client URL of each member, such as http://127.0.0.1:2379; https:// needs --features tls
     #[arg(required = true)]
     members: Vec<String>,
     /// The key to overwrite; all keys of a cluster draw from one sequence
@@ -42,7 +34,9 @@ struct Args {
 }
 
 async fn run(args: Args) -> Result<()> {
-    let clock = CoalesceLayer::new().layer(transport::revisions(&args.members, &args.key)?);
+    // A service would keep the default, and ride out an election.
+    let etcd = store::Etcd::new(&args.members, &args.key)?.retry_for(Duration::ZERO);
+    let clock = CoalesceLayer::new().close_on_regression(true).layer(etcd);
 
     let stamps = try_join_all((0..100).map(|_| clock.fresh())).await?;
     println!("timestamps {} to {}; requests: {}", stamps[0], stamps[99], clock.stats().requests);

@@ -1,35 +1,27 @@
-//! Order IDs from a counter row in PostgreSQL. The parts to copy are [`transport`] and
-//! [`order_id`].
+//! Order IDs from a counter row in PostgreSQL. `docs/stores.md` says when they are safe.
 //!
 //! ```text
 //! psql postgres://USER:PASSWORD@127.0.0.1/DATABASE -f examples/postgres/schema.sql
 //! cargo run --example postgres -- postgres://USER:PASSWORD@127.0.0.1/DATABASE
 //! ```
-//!
-//! # When the values are safe
-//!
-//! As long as no commit is lost: the server runs with `fsync` on, only a synchronous standby is
-//! ever promoted, and nobody lowers the row or restores an older copy of it. The transport turns
-//! `synchronous_commit` on for its own session, so a pooler in between must be in session mode.
-//! IDs have gaps.
 
 mod order_id;
-mod transport;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 use futures::future::try_join_all;
 use tower::Layer;
-use tower_coalesce::{Coalesce, CoalesceLayer};
+use tower_coalesce::{CoalesceLayer, store};
 
 use order_id::OrderId;
 
 /// Takes 100 order IDs from PostgreSQL at once
 #[derive(Parser)]
 struct Args {
-    /// Such as postgres://USER:PASSWORD@127.0.0.1/DATABASE
+    /// Such as postgres://USER:PASSWORD@127.0.0.1/DATABASE; TLS needs --features tls
     url: String,
     /// The name of a row in the table `counters`
     #[arg(long, default_value = "orders")]
@@ -37,8 +29,9 @@ struct Args {
 }
 
 async fn run(args: Args) -> Result<()> {
-    let postgres = transport::counter(&args.url, &args.counter)?;
-    let orders: Coalesce<OrderId> = CoalesceLayer::new().layer(postgres);
+    // A service would keep the default, and ride out a restart.
+    let postgres = store::Postgres::new(&args.url, &args.counter)?.retry_for(Duration::ZERO);
+    let orders = CoalesceLayer::new().close_on_regression(true).layer(postgres.values::<OrderId>());
 
     let ids = try_join_all((0..100).map(|_| orders.fresh())).await?;
     println!("{:?} to {:?}; requests: {}", ids[0], ids[99], orders.stats().requests);

@@ -1,31 +1,26 @@
-//! Timestamps from a Redis counter. The part to copy is [`transport`].
+//! Timestamps from a Redis counter. `docs/stores.md` says when they are safe.
 //!
 //! ```text
 //! redis-server --bind 127.0.0.1 --appendonly yes --appendfsync always
 //! cargo run --example redis -- redis://127.0.0.1:6379
 //! ```
 //!
-//! # When the values are safe
-//!
-//! Only on a single primary that runs with `appendonly yes` and `appendfsync always`, never evicts
-//! the key, and is never replaced by a replica. Otherwise a crash or a failover rewinds the
-//! counter, and values repeat. The layer reports `Regressed` only for a rewind below what this
-//! process has seen.
-
-mod transport;
+//! That first line is for a new server. On one that holds data, run `CONFIG SET appendonly yes`
+//! instead: restarted with the flag, it ignores its snapshot, and counts from zero again.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 use futures::future::try_join_all;
 use tower::Layer;
-use tower_coalesce::CoalesceLayer;
+use tower_coalesce::{CoalesceLayer, store};
 
 /// Takes 100 timestamps from Redis at once
 #[derive(Parser)]
 struct Args {
-    /// Such as redis://127.0.0.1:6379
+    /// Such as redis://127.0.0.1:6379; rediss:// needs --features tls
     url: String,
     /// The counter; a missing one starts from zero
     #[arg(long, default_value = "timestamps")]
@@ -33,8 +28,9 @@ struct Args {
 }
 
 async fn run(args: Args) -> Result<()> {
-    let redis = transport::counter(&args.url, &args.key).context("bad URL")?;
-    let clock = CoalesceLayer::new().layer(redis);
+    // A service would keep the default, and ride out a restart.
+    let redis = store::Redis::new(&args.url, &args.key)?.retry_for(Duration::ZERO);
+    let clock = CoalesceLayer::new().close_on_regression(true).layer(redis);
 
     let stamps = try_join_all((0..100).map(|_| clock.fresh())).await?;
     println!("timestamps {} to {}; requests: {}", stamps[0], stamps[99], clock.stats().requests);

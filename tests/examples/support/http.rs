@@ -21,7 +21,14 @@ pub async fn get(url: &str) -> Reply {
 }
 
 pub async fn post(url: &str, body: &str) -> Reply {
-    let request = Request::post(url).header("authorization", "Bearer omitted");
+    post_as(Some("Bearer omitted"), url, body).await
+}
+
+pub async fn post_as(authorization: Option<&str>, url: &str, body: &str) -> Reply {
+    let mut request = Request::post(url);
+    if let Some(authorization) = authorization {
+        request = request.header("authorization", authorization);
+    }
     send(request.body(Body::from(body.to_owned())).unwrap()).await
 }
 

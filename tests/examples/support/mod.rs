@@ -1,13 +1,11 @@
 mod http;
 mod process;
-mod proxy;
 mod traffic;
 
 use std::time::Duration;
 
-pub use http::{Reply, get, post, serve};
+pub use http::{Reply, get, post, post_as, serve};
 pub use process::{Process, example, fails_with, prints, run};
-pub use proxy::Proxy;
 pub use traffic::Traffic;
 
 /// How long a test waits for what should happen promptly.

@@ -14,7 +14,16 @@ pub fn example(name: &'static str) -> Command {
     static BUILT: Mutex<BTreeMap<&str, PathBuf>> = Mutex::new(BTreeMap::new());
     let mut built = BUILT.lock().unwrap();
     let path = built.entry(name).or_insert_with(|| {
-        let build = escargot::CargoBuild::new().example(name).all_features().current_release();
+        let mut build = escargot::CargoBuild::new().example(name).all_features().current_release();
+        // Cargo sets these for a test. `ring` watches them, and would be built again and again.
+        for (name, _) in std::env::vars_os() {
+            if ["CARGO_MANIFEST_", "CARGO_PKG_"]
+                .iter()
+                .any(|p| name.to_string_lossy().starts_with(p))
+            {
+                build = build.env_remove(name);
+            }
+        }
         build.run().unwrap().path().to_owned()
     });
     Command::new(path)

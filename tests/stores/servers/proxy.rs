@@ -5,10 +5,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tower::timeout::error::Elapsed;
-use tower::{BoxError, Service, ServiceExt};
-use tower_coalesce::{Count, Ordinal, Range};
 
-use super::{PATIENCE, until};
+use crate::checks::{Store, find, one};
+use crate::support::{PATIENCE, until};
 
 /// A TCP proxy whose open connections can go silent, as when a firewall forgets them.
 pub struct Proxy {
@@ -39,27 +38,28 @@ impl Proxy {
         Self { port, events }
     }
 
-    /// Asserts that `transport` closes and replaces a silent connection, both when a request on it
-    /// is dropped and when one times out.
-    pub async fn assert_reconnects<S, T>(&self, transport: S)
-    where
-        S: Service<Count, Response = Range<T>, Error = BoxError> + Clone,
-        T: Ordinal,
-    {
-        let one = || transport.clone().oneshot(Count::ONE);
-        let first = one().await.unwrap().first().to_ordinal();
-
+    /// Makes the connections that are open now go silent.
+    pub fn silence(&self) {
         self.events.silence.notify_waiters();
+    }
+
+    /// Asserts that `store`, which must not retry, closes and replaces a silent connection, both when a request on it
+    /// is dropped and when one times out.
+    pub async fn assert_reconnects(&self, store: impl Store) {
+        let one = || one(&store);
+        let first = one().await.unwrap();
+
+        self.silence();
         tokio::select! {
             result = one() => panic!("a silent connection gave {result:?}"),
             _ = self.events.swallowed.acquire() => {}
         }
-        assert_eq!(one().await.unwrap().first().to_ordinal(), first + 1);
+        assert_eq!(one().await.unwrap(), first + 1);
 
-        self.events.silence.notify_waiters();
+        self.silence();
         let error = timeout(PATIENCE, one()).await.expect("it has no timeout").unwrap_err();
-        assert!(error.is::<Elapsed>(), "{error}");
-        assert_eq!(one().await.unwrap().first().to_ordinal(), first + 2);
+        assert!(find::<Elapsed>(&error).is_some(), "{error}");
+        assert_eq!(one().await.unwrap(), first + 2);
 
         until("both are closed", async || self.events.closed.available_permits() == 2).await;
     }
@@ -72,7 +72,9 @@ async fn relay(mut client: TcpStream, server: u16, events: Arc<Events>) {
         () = events.silence.notified() => {}
         _ = copy_bidirectional(&mut client, &mut server) => return,
     }
-    client.read_u8().await.unwrap();
+    if client.read_u8().await.is_err() {
+        return;
+    }
     events.swallowed.add_permits(1);
     _ = copy(&mut client, &mut sink()).await;
     events.closed.add_permits(1);

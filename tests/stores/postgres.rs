@@ -1,0 +1,236 @@
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio_postgres::error::{DbError, SqlState};
+use tower::{Layer, ServiceExt};
+use tower_coalesce::store::Postgres;
+use tower_coalesce::{CoalesceLayer, Count};
+
+use crate::checks::{ODD_NAMES, PASSWORD, fails_at_once, one, serves_impatient_callers, traffic};
+use crate::servers::mock::BlackHole;
+use crate::servers::postgres::{Server, app_url, url};
+use crate::servers::proxy::Proxy;
+use crate::support::{DeadPort, PATIENCE, until};
+
+/// The sessions of other clients than the one that asks.
+const OTHERS: &str =
+    "FROM pg_stat_activity WHERE backend_type = 'client backend' AND application_name <> 'psql'";
+
+fn orders(url: &str) -> Postgres {
+    Postgres::new(url, "orders").unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn two_clients_stay_unique_and_fresh_across_a_crash() {
+    let mut server = Server::new().await;
+    let traffic =
+        traffic([(); 2].map(|()| orders(&app_url(server.port.number())).retry_for(PATIENCE)));
+    traffic.flows().await;
+
+    server.crash().await;
+    server.start().await;
+    traffic.flows().await;
+    assert_eq!(traffic.errors(), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn two_clients_follow_a_promoted_synchronous_standby() {
+    let mut primary = Server::new().await;
+    let standby = primary.synchronous_standby().await;
+    let [a, b] = [&primary, &standby].map(|server| server.port.number());
+    let traffic = traffic([[a, b], [b, a]].map(|ports| orders(&url(&ports)).retry_for(PATIENCE)));
+    traffic.flows().await;
+
+    primary.crash().await;
+    standby.promote().await;
+    traffic.flows().await;
+    assert_eq!(traffic.errors(), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql and pgbouncer"]
+async fn commit_that_missed_the_standby_grants_nothing() {
+    let mut primary = Server::new().await;
+    let mut standby = primary.synchronous_standby().await;
+    let (_pooler, pooled) = primary.pooler().await;
+    assert_eq!(one(&primary.store()).await.unwrap(), 1);
+    standby.crash().await;
+
+    for url in [primary.url(), app_url(pooled.number())] {
+        let postgres = orders(&url).timeout(PATIENCE).retry_for(Duration::ZERO);
+        let cancel =
+            "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+        tokio::join!(
+            fails_at_once(&postgres, "may not have reached the synchronous standby"),
+            until("the wait is cancelled", async || primary.sql(cancel).await == "t"),
+        );
+    }
+    assert_eq!(primary.sql("SELECT last FROM counters").await, "3");
+
+    primary.crash().await;
+    standby.start().await;
+    standby.promote().await;
+    assert_eq!(one(&standby.store()).await.unwrap(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql and pgbouncer"]
+async fn pooler_in_transaction_mode_works_and_is_left_clean() {
+    let server = Server::new().await;
+    let (_pooler, port) = server.pooler().await;
+    let url = app_url(port.number());
+    let state = "SELECT name, setting FROM pg_settings UNION SELECT name, statement \
+                 FROM pg_prepared_statements UNION SELECT 'pid', pg_backend_pid()::text ORDER BY 1";
+    let before = server.sql_at(&url, state).await;
+
+    let traffic = traffic([orders(&url), orders(&url)]);
+    traffic.flows().await;
+    assert_eq!(server.sql_at(&url, state).await, before);
+    assert_eq!(traffic.errors(), 0);
+
+    fails_at_once(&orders(&url.replace('@', "x@")), "authentication failed").await;
+    fails_at_once(&orders(&format!("{url}x")), "no such database").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn first_host_that_drops_syns_is_left() {
+    let (hole, server) = (BlackHole::new().await, Server::new().await);
+    let url = url(&[hole.port, server.port.number()]);
+    assert_eq!(one(&orders(&url).retry_for(Duration::ZERO)).await.unwrap(), 1);
+    serves_impatient_callers(orders(&url).timeout(PATIENCE)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn silent_connection_is_replaced() {
+    let server = Server::new().await;
+    let proxy = Proxy::to(server.port.number()).await;
+    proxy.assert_reconnects(orders(&url(&[proxy.port])).retry_for(Duration::ZERO)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn connection_closed_while_idle_is_no_failure() {
+    let server = Server::new().await;
+    let postgres = server.store().retry_for(Duration::ZERO);
+    assert_eq!(one(&postgres).await.unwrap(), 1);
+    assert_eq!(server.sql(&format!("SELECT pg_terminate_backend(pid, 60000) {OTHERS}")).await, "t");
+    assert_eq!(one(&postgres).await.unwrap(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn attempt_on_a_locked_row_leaves_no_backend_waiting() {
+    let server = Server::new().await;
+    let (holder, driver) =
+        tokio_postgres::connect(&(server.url() + "?application_name=psql"), tokio_postgres::NoTls)
+            .await
+            .unwrap();
+    tokio::spawn(driver);
+    holder.batch_execute("BEGIN; SELECT * FROM counters FOR UPDATE").await.unwrap();
+
+    one(&server.store().retry_for(Duration::ZERO)).await.unwrap_err();
+    let count = format!("SELECT count(*) {OTHERS}");
+    until("the backend has ended", async || server.sql(&count).await == "0").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn sequences_share_a_few_connections() {
+    let server = Server::new().await;
+    server.sql("INSERT INTO counters SELECT n::text, n FROM generate_series(1, 500) n").await;
+    let postgres = server.store().timeout(PATIENCE);
+    let tenants: Vec<_> = (1..=500).map(|n| postgres.sequence(&n.to_string()).unwrap()).collect();
+    assert!(try_join_all(tenants.iter().map(one)).await.unwrap().into_iter().eq(2..=501));
+    assert_eq!(server.sql(&format!("SELECT count(*) {OTHERS}")).await, "8");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn only_create_makes_a_counter_and_it_resets_none() {
+    let server = Server::new().await;
+    server.sql("DROP TABLE counters").await;
+    fails_at_once(&server.store(), "the table `counters` is missing").await;
+
+    let postgres = server.store().retry_for(Duration::ZERO).timeout(PATIENCE);
+    try_join_all((0..8).map(|_| postgres.create())).await.unwrap();
+    assert_eq!(one(&postgres).await.unwrap(), 1);
+    // This schema comes first in the search path.
+    server.sql("CREATE SCHEMA test").await;
+    postgres.create().await.unwrap();
+    assert_eq!(one(&postgres).await.unwrap(), 2);
+
+    server.sql("DELETE FROM counters").await;
+    fails_at_once(&postgres, r#"no counter is named "orders""#).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn names_stay_text() {
+    let server = Server::new().await;
+    for (strings, expected) in [("on", 1), ("off", 2)] {
+        let url = format!("{}?options=-cstandard_conforming_strings%3D{strings}", server.url());
+        for name in ODD_NAMES {
+            let postgres = Postgres::new(&url, name).unwrap();
+            postgres.create().await.unwrap();
+            assert_eq!(one(&postgres).await.unwrap(), expected);
+            let last = format!("SELECT last FROM counters WHERE name = $x${name}$x$");
+            assert_eq!(server.sql(&last).await, expected.to_string());
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn counter_goes_on_from_its_number_and_never_wraps() {
+    let server = Server::new().await;
+    let set = async |last: i64| server.sql(&format!("UPDATE counters SET last = {last}")).await;
+    set(-500).await;
+    fails_at_once(&server.store(), "out of range for Timestamp").await;
+    let range = server.store().values::<i64>().oneshot(Count::new(3).unwrap()).await.unwrap();
+    assert_eq!((range.first(), range.last()), (-498, -496));
+
+    set(i64::MAX - 1).await;
+    assert_eq!(one(&server.store()).await.unwrap(), i64::MAX as u64);
+    fails_at_once(&server.store(), "bigint out of range").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn wrong_password_fails_at_once_and_keeps_its_type() {
+    let server = Server::new().await;
+    let url = app_url(server.port.number());
+    let postgres = orders(&url.replace('@', "x@"));
+    fails_at_once(&postgres, "password authentication failed").await;
+    let error = CoalesceLayer::new().layer(postgres).fresh().await.unwrap_err();
+    assert_eq!(error.find::<DbError>().unwrap().code(), &SqlState::INVALID_PASSWORD);
+
+    fails_at_once(&orders(&url.replace(PASSWORD, "")), "password missing").await;
+    fails_at_once(&orders(&format!("{url}x")), "does not exist").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn urls_work_as_typed() {
+    let (dead, server) = (DeadPort::new(), Server::new().await);
+    server.sql("ALTER ROLE app PASSWORD 'a/b#c?d,e f''@g'").await;
+    let (dead, port, folder) = (dead.number(), server.port.number(), server.folder().display());
+    let urls = [
+        format!(" POSTGRESQL://test@localhost:{port}/postgres/ \n"),
+        format!("postgres://app:a/b#c?d,e f'@g@127.0.0.1:{port}/postgres"),
+        format!("postgres://app:a%2Fb%23c%3Fd%2Ce%20f%27%40g@127.0.0.1:{port}/postgres"),
+        format!("{}, {}", url(&[dead]), url(&[port])),
+        format!("{}?pgbouncer=true&application_name=a@b&sslmode=disable", url(&[dead, port])),
+        format!("postgres:///postgres?user=test&host={folder}&port={port}"),
+        format!("hostaddr=127.0.0.1 port={port} user=test dbname=postgres"),
+        format!(
+            r"host=127.0.0.1,localhost port = {dead},{port} user=app password='a/b#c?d,e f\'@g' dbname=postgres"
+        ),
+    ];
+    for (url, expected) in urls.iter().zip(1..) {
+        assert_eq!(one(&orders(url)).await.unwrap(), expected, "{url}");
+    }
+}

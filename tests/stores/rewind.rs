@@ -1,0 +1,76 @@
+//! A real counter that goes backwards beneath the layer.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+
+use futures::future::join_all;
+use tokio::time::timeout;
+use tower_coalesce::{Coalesce, Count, Timestamp};
+
+use crate::checks::clients;
+use crate::servers::redis::{Site, VOLATILE};
+use crate::support::{PATIENCE, until};
+
+/// Calls until it has been refused 200 times, which would carry an open layer past its mark.
+async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, seen: &RefCell<HashSet<Timestamp>>) {
+    let mut refusals = 0;
+    while refusals < 200 {
+        let was_alarmed = alarmed.get();
+        match clock.fresh().await {
+            Ok(value) => {
+                assert!(!was_alarmed, "{value} came after the regression");
+                assert!(seen.borrow_mut().insert(value), "{value} came twice");
+            }
+            Err(error) => {
+                assert!(error.is_regression(), "{error:#}");
+                alarmed.set(true);
+                refusals += 1;
+            }
+        }
+        // Callers who drift apart make requests overlap.
+        let turns = seen.borrow().len() % 7;
+        for _ in 0..turns {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn no_value_is_handed_out_after_a_rewind_under_load() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    let clocks = clients([site.store(), site.store()]);
+    let (alarms, seen) = ([Cell::new(false), Cell::new(false)], RefCell::default());
+
+    let callers = (0..32).map(|n| caller(&clocks[n % 2], &alarms[n % 2], &seen));
+    let rewind = async {
+        until("requests overlap", async || clocks[1].stats().in_flight > 1).await;
+        let is_busy = |clock: &Coalesce| clock.latest() > Some(Timestamp::new(1000));
+        until("both have had values", async || clocks.iter().all(is_busy)).await;
+        site.run::<()>(&["SET", "clock", "0"]).await;
+    };
+    timeout(PATIENCE, async { tokio::join!(join_all(callers), rewind) }).await.unwrap();
+    assert!(clocks.iter().all(Coalesce::is_closed));
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn observe_catches_a_rewind_across_a_restart_of_both_sides() {
+    let site = Site::new();
+    let server = site.start(VOLATILE).await;
+    let [before, _] = clients([site.store(), site.store()]);
+    let committed = before.ranges().fresh(Count::new(1000).unwrap()).await.unwrap().last();
+    drop(before);
+    server.kill().await;
+    let _server = site.start(VOLATILE).await;
+
+    for unaware in clients([site.store(), site.store()]) {
+        assert!(unaware.fresh().await.unwrap() < committed, "a new process cannot tell");
+    }
+    for after in clients([site.store(), site.store()]) {
+        after.observe(committed);
+        assert!(after.fresh().await.unwrap_err().is_regression());
+        assert!(after.is_closed());
+    }
+}

@@ -1,0 +1,7 @@
+#[cfg(feature = "tls")]
+pub mod certificates;
+pub mod etcd;
+pub mod mock;
+pub mod postgres;
+pub mod proxy;
+pub mod redis;

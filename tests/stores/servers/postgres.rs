@@ -1,0 +1,169 @@
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::{Path, PathBuf};
+
+use tempfile::{TempDir, tempdir};
+use tokio::process::Command;
+use tower_coalesce::store::Postgres;
+
+use crate::checks::PASSWORD;
+use crate::support::{DeadPort, Process, prints, run, until};
+
+/// Whom the servers run as when the tests run as root, which they refuse.
+const NOBODY: u32 = 65534;
+
+/// `test` needs no password, `app` does, `secure` needs TLS too, and `client` a certificate.
+const ACCESS: &str = "local all test trust
+host all,replication test 127.0.0.1/32 trust
+host all app 127.0.0.1/32 scram-sha-256
+hostssl all secure 127.0.0.1/32 scram-sha-256
+hostssl all client 127.0.0.1/32 cert
+";
+
+pub struct Server {
+    process: Option<Process>,
+    pub port: DeadPort,
+    tools: PathBuf,
+    folder: TempDir,
+}
+
+impl Server {
+    /// A running server with the example's schema.
+    pub async fn new() -> Self {
+        let mut server = Self::unstarted().await;
+        let init = ["--username=test", "--no-locale", "--encoding=UTF8", "--no-sync"];
+        prints(server.tool("initdb").args(init)).await;
+        fs::write(server.folder().join("data/pg_hba.conf"), ACCESS).unwrap();
+        server.start().await;
+        server.sql(include_str!("../../../examples/postgres/schema.sql")).await;
+        let role = |name| format!("CREATE ROLE {name} SUPERUSER LOGIN PASSWORD '{PASSWORD}';");
+        server.sql(&["app", "secure", "client"].map(role).concat()).await;
+        server
+    }
+
+    /// Starts a standby, for which this server's commits wait from now on.
+    pub async fn synchronous_standby(&self) -> Self {
+        let mut standby = Self::unstarted().await;
+        let copy = ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"];
+        prints(standby.tool("pg_basebackup").args(copy).args(["--dbname", &self.url()])).await;
+        standby.start().await;
+        self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+        // A reload would reach the checkpointer, which turns the waiting on, only some time later.
+        self.sql("SELECT pg_reload_conf()").await;
+        self.sql("CHECKPOINT").await;
+        let state = "SELECT sync_state FROM pg_stat_replication";
+        until("the standby is synchronous", async || self.sql(state).await == "sync").await;
+        standby
+    }
+
+    /// Starts PgBouncer in transaction mode, with one connection to this server.
+    pub async fn pooler(&self) -> (Process, DeadPort) {
+        let (port, server) = (DeadPort::new(), self.port.number());
+        let settings = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={server}\n[pgbouncer]\n\
+             listen_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_file = users\n\
+             auth_type = scram-sha-256\npool_mode = transaction\ndefault_pool_size = 1\n",
+            port.number()
+        );
+        self.write("pgbouncer.ini", settings.as_bytes());
+        self.write("users", format!("\"app\" \"{PASSWORD}\"\n").as_bytes());
+        let mut process = Process::start(self.command("pgbouncer").args(["-q", "pgbouncer.ini"]));
+        process.until_up(async || self.accepts(&app_url(port.number())).await).await;
+        (process, port)
+    }
+
+    async fn unstarted() -> Self {
+        let tools = prints(Command::new("pg_config").arg("--bindir")).await.trim().into();
+        let folder = tempdir().unwrap();
+        if folder.path().metadata().unwrap().uid() == 0 {
+            chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        Self { process: None, port: DeadPort::new(), tools, folder }
+    }
+
+    pub async fn start(&mut self) {
+        let mut command = self.tool("postgres");
+        command.args(["-h", "127.0.0.1", "-p", &self.port.number().to_string()]);
+        command.arg("-k").arg(self.folder());
+        // Defaults that lose commits, fail concurrent updates and hide warnings, unless the store
+        // sets its own.
+        command.args(["--synchronous_commit=off", "--wal_writer_delay=10s"]);
+        command
+            .args(["--default_transaction_isolation=serializable", "--client_min_messages=error"]);
+        command.stderr(File::create(self.folder().join("log")).unwrap());
+        let mut process = Process::start(&mut command);
+        // A standby refuses serializable transactions, but lets a client connect.
+        process.until_up(async || self.accepts(&self.url()).await).await;
+        self.process = Some(process);
+    }
+
+    /// SIGQUIT ends the backends too, and flushes nothing: the next start is a crash recovery.
+    pub async fn crash(&mut self) {
+        self.process.take().unwrap().stop("QUIT").await;
+    }
+
+    pub async fn promote(&self) {
+        prints(self.tool("pg_ctl").arg("promote")).await;
+    }
+
+    pub async fn sql(&self, sql: &str) -> String {
+        self.sql_at(&self.url(), sql).await
+    }
+
+    pub async fn sql_at(&self, url: &str, sql: &str) -> String {
+        prints(self.tool("psql").args([url, "-XAtc", sql])).await.trim().to_owned()
+    }
+
+    /// Writes a file that only the server can read.
+    pub fn write(&self, name: &str, content: &[u8]) {
+        use std::os::unix::fs::PermissionsExt;
+        let (path, owner) = (self.folder().join(name), self.folder().metadata().unwrap());
+        fs::write(&path, content).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        chown(path, Some(owner.uid()), Some(owner.gid())).unwrap();
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn url(&self) -> String {
+        url(&[self.port.number()])
+    }
+
+    pub fn store(&self) -> Postgres {
+        Postgres::new(&self.url(), "orders").unwrap()
+    }
+
+    async fn accepts(&self, url: &str) -> bool {
+        run(self.tool("psql").args([url, "-Xc", ""])).await.status.success()
+    }
+
+    fn tool(&self, name: &str) -> Command {
+        self.command(self.tools.join(name))
+    }
+
+    fn command(&self, program: impl AsRef<Path>) -> Command {
+        let owner = self.folder().metadata().unwrap();
+        let mut command = Command::new(program.as_ref());
+        command.uid(owner.uid()).gid(owner.gid()).current_dir(&self.folder).env("PGDATA", "data");
+        command.env("HOME", self.folder());
+        command
+    }
+}
+
+/// SIGKILL alone would leave the server's shared memory behind.
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.tool("pg_ctl").args(["stop", "--mode=immediate"]).as_std_mut().output();
+    }
+}
+
+pub fn url(ports: &[u16]) -> String {
+    let hosts: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
+    format!("postgres://test@{}/postgres", hosts.join(","))
+}
+
+pub fn app_url(port: u16) -> String {
+    format!("postgres://app:{PASSWORD}@127.0.0.1:{port}/postgres")
+}

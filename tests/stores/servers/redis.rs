@@ -1,0 +1,66 @@
+use std::path::Path;
+
+use redis::{FromRedisValue, RedisResult};
+use tempfile::{TempDir, tempdir};
+use tokio::process::Command;
+use tower_coalesce::store::Redis;
+
+use crate::checks::PASSWORD;
+use crate::support::{DeadPort, Process};
+
+pub const DURABLE: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
+pub const VOLATILE: &[&str] = &["--appendonly", "no"];
+
+/// What outlasts a restart of the server.
+pub struct Site {
+    pub port: DeadPort,
+    folder: TempDir,
+}
+
+impl Site {
+    pub fn new() -> Self {
+        Self { port: DeadPort::new(), folder: tempdir().unwrap() }
+    }
+
+    pub async fn start(&self, settings: &[&str]) -> Process {
+        let mut command = Command::new("redis-server");
+        command.args(["--bind", "127.0.0.1", "--port", &self.port.number().to_string()]);
+        command.args(["--save", "", "--logfile", "log", "--requirepass", PASSWORD]).args(settings);
+        let mut server = Process::start(command.current_dir(&self.folder));
+        server.until_up(async || self.try_run::<u64>(&["DBSIZE"]).await.is_ok()).await;
+        server
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn url(&self) -> String {
+        url(self.port.number())
+    }
+
+    pub fn store(&self) -> Redis {
+        Redis::new(&self.url(), "clock").unwrap()
+    }
+
+    /// Runs a command on a connection of its own.
+    pub async fn run<R: FromRedisValue>(&self, words: &[&str]) -> R {
+        self.try_run(words).await.unwrap()
+    }
+
+    /// A number that `INFO` reports.
+    pub async fn info(&self, name: &str) -> u64 {
+        self.run::<redis::InfoDict>(&["INFO"]).await.get(name).unwrap()
+    }
+
+    async fn try_run<R: FromRedisValue>(&self, words: &[&str]) -> RedisResult<R> {
+        let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+        let client = redis::Client::open(self.url())?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+        redis::Cmd::new().arg(words).query_async(&mut connection).await
+    }
+}
+
+pub fn url(port: u16) -> String {
+    format!("redis://:{PASSWORD}@127.0.0.1:{port}")
+}

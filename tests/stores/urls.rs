@@ -1,0 +1,142 @@
+//! What each store makes of the text that it is built from.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use tower_coalesce::store::{Error, Etcd, Postgres, Redis, TimeLock};
+
+use crate::checks::{PASSWORD, fails_at_once};
+use crate::support::DeadPort;
+
+#[track_caller]
+fn refused(result: Result<impl Debug, Error>, cause: &str) {
+    let error = result.unwrap_err();
+    let shown = format!("{error:#} {error:?}");
+    assert!(format!("{error:#}").contains(cause) && !shown.contains(PASSWORD), "{shown}");
+}
+
+#[track_caller]
+fn has_nodes(result: Result<impl Debug, Error>, nodes: &[&str]) {
+    let shown = format!("{:?}", result.unwrap());
+    assert!(shown.contains(&format!("nodes: {nodes:?}")) && !shown.contains(PASSWORD), "{shown}");
+}
+
+#[test]
+fn http_urls_are_read_as_typed() {
+    let urls = [" HTTP://a:1/ ", "http://b:2,http://[::1]:3/, Http://c,"];
+    let nodes = ["a:1", "b:2", "[::1]:3", "c:80"];
+    has_nodes(Etcd::new(urls, "k").map(|etcd| etcd.login("root", PASSWORD)), &nodes);
+    has_nodes(TimeLock::new(urls, "k").map(|timelock| timelock.token(PASSWORD)), &nodes);
+}
+
+#[test]
+fn bad_http_url_is_refused_with_the_right_form() {
+    for (url, cause) in [
+        ("", "http://HOST:PORT"),
+        ("127.0.0.1:1", "must start with http://"),
+        ("root:hunter2@a:1", "http://HOST:PORT"),
+        ("ftp://root:hunter2@a:1", "http://HOST:PORT"),
+        ("http://a:1,b:2", "http://HOST:PORT"),
+        ("http://", "http://HOST:PORT"),
+        ("http://a:1/?token=hunter2", "no query"),
+        ("http://a:99999", "port"),
+        ("http://root:hunter2", "port"),
+        ("http://root:hunter2@a:1", "cannot hold credentials"),
+        ("http://hunter2@a:1", "cannot hold credentials"),
+        ("http://root:1/#,hunter2@a:1", "cannot hold credentials"),
+    ] {
+        refused(Etcd::new([url], "k"), cause);
+        refused(TimeLock::new([url], "k"), cause);
+    }
+    refused(Etcd::new(["http://a:1/v3"], "k"), "must be http://HOST:PORT");
+    refused(Etcd::new([""; 0], "k"), "no node");
+    refused(TimeLock::new([""; 0], "k"), "no node");
+}
+
+#[test]
+fn password_is_never_taken_for_a_host() {
+    for password in ["1#hunter2", "1/hunter2", "1?hunter2", "x@hunter2", "x,hunter2"] {
+        has_nodes(Redis::new(&format!("redis://:{password}@a"), "k"), &["a:6379"]);
+        let url = format!("postgres://u:{password}@a,[::1]:1/db");
+        has_nodes(Postgres::new(&url, "k"), &["a:5432", "[::1]:1"]);
+    }
+}
+
+#[test]
+fn bad_redis_url_is_refused_with_the_right_form() {
+    for (url, cause) in [
+        ("127.0.0.1:6379", "must be redis://"),
+        ("http://:hunter2@a", "must be redis://"),
+        ("redis://:hunter2", "must be redis://"),
+        ("redis://:hunter2@a/zero", "database"),
+        ("redis://:x@hunter2/y@a", "%40"),
+        ("redis://:hunter2%ff@a", "%25"),
+        ("redis://hunter2@a", "no password"),
+        ("redis://a?password=hunter2", "`password` would be ignored"),
+        ("redis://a?ssl=true", "`ssl` would be ignored"),
+        ("redis://a?v2&tls=1", "`tls` would be ignored"),
+        ("rediss://:hunter2@a/#insecure", "#insecure is not supported"),
+        ("redis://a:1,b:2", "one server"),
+        ("redis://a,redis://:hunter2@b", "one server"),
+    ] {
+        refused(Redis::new(url, "k"), cause);
+    }
+}
+
+#[test]
+fn bad_postgres_url_is_refused_with_the_right_form() {
+    for (url, cause) in [
+        ("", "postgres://USER"),
+        ("127.0.0.1:5432", "postgres://USER"),
+        ("u:hunter2@a/db?sslmode=require", "postgres://USER"),
+        ("mysql://u:hunter2@a/db?x=y", "postgres://USER"),
+        ("postgres://u:hunter2", "port"),
+        ("postgres://u:hunter2@/db", "postgres://USER"),
+        ("host=a password=x hunter2", "postgres://USER"),
+        ("host=a password='hunter2", "postgres://USER"),
+        ("host=a,b,c port=1,2", "differ in length"),
+        ("postgres://u:hunter2@a?sslmod=require", "unknown option `sslmod`"),
+        ("postgres://u:hunter2@a?sslmode=on", "sslmode must be"),
+    ] {
+        refused(Postgres::new(url, "k"), cause);
+    }
+}
+
+#[test]
+fn name_that_the_store_cannot_hold_is_refused() {
+    let timelock = TimeLock::new(["http://a"], "k").unwrap();
+    for namespace in ["", "a/../b", "a b", "a?b", "leader", "注文"] {
+        let cause = format!("bad namespace {namespace:?}");
+        refused(TimeLock::new(["http://a"], namespace), &cause);
+        refused(timelock.sequence(namespace), &cause);
+    }
+    refused(Etcd::new(["http://a"], ""), "key is empty");
+    refused(Postgres::new("host=a", "a\0b"), r#"bad counter name "a\0b""#);
+}
+
+#[tokio::test]
+async fn unreachable_node_is_named_without_its_secret() {
+    let (dead, once) = (DeadPort::new(), Duration::ZERO);
+    let node = format!("127.0.0.1:{}", dead.number());
+    let cause = |store| format!("{store} at {node}: cannot connect: Connection refused");
+    let redis = Redis::new(&format!("redis://:{PASSWORD}@{node}"), "k").unwrap();
+    fails_at_once(&redis.retry_for(once), &cause("Redis")).await;
+    let postgres = Postgres::new(&format!("postgres://u:{PASSWORD}@{node}"), "k").unwrap();
+    fails_at_once(&postgres.retry_for(once), &cause("PostgreSQL")).await;
+    let etcd = Etcd::new([dead.url("http")], "k").unwrap().login("root", PASSWORD);
+    fails_at_once(&etcd.retry_for(once), &cause("etcd")).await;
+    let timelock = TimeLock::new([dead.url("http")], "k").unwrap().token(PASSWORD);
+    fails_at_once(&timelock.retry_for(once), &cause("TimeLock")).await;
+}
+
+#[test]
+#[cfg(not(feature = "tls"))]
+fn url_that_demands_tls_names_the_missing_feature() {
+    let cause = "the feature `tls`";
+    refused(Redis::new("rediss://:hunter2@a", "k"), cause);
+    refused(Etcd::new(["http://a", "https://b"], "k"), cause);
+    refused(TimeLock::new(["https://a"], "k"), cause);
+    for query in ["sslmode=require", "sslmode=verify-full", "sslrootcert=system", "ssl=true"] {
+        refused(Postgres::new(&format!("postgres://u:hunter2@a?{query}"), "k"), cause);
+    }
+}
