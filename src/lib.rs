@@ -181,6 +181,9 @@ mod snippets {
     struct Readme;
     #[doc = include_str!("../docs/stacking.md")]
     struct Stacking;
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/stores.md")]
+    struct Stores;
     #[doc = include_str!("../docs/transports.md")]
     struct Transports;
 }
