@@ -19,6 +19,9 @@ use tower_coalesce::store;
 use crate::common::Upstream;
 use crate::proxy;
 
+/// So that an overloaded contestant is slow, and does not time out and retry.
+const PATIENCE: Duration = Duration::from_secs(60);
+
 pub struct Servers {
     oracle: SocketAddr,
     redis: Option<Redis>,
@@ -49,13 +52,16 @@ impl Servers {
 
     pub fn http(&self) -> impl Upstream {
         let url = format!("http://{}", self.oracle);
-        store::TimeLock::new([url], "bench").unwrap().map_err(BoxError::from)
+        store::TimeLock::new([url], "bench").unwrap().timeout(PATIENCE).map_err(BoxError::from)
     }
 
     pub fn redis(&self, far: bool) -> impl Upstream {
         let redis = self.redis.as_ref().expect("Redis runs");
         let address = if far { redis.proxy } else { redis.address };
-        store::Redis::new(&format!("redis://{address}"), "bench").unwrap().map_err(BoxError::from)
+        store::Redis::new(&format!("redis://{address}"), "bench")
+            .unwrap()
+            .timeout(PATIENCE)
+            .map_err(BoxError::from)
     }
 }
 

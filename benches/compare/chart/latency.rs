@@ -31,9 +31,8 @@ pub fn draw(path: &Path, cases: &[&Results]) -> Result<()> {
     let (top, panels) = page.split_vertically(40);
     legend(&top)?;
 
-    // Latency gets one scale, fitted to the channel worker: direct calls leave it under overload.
-    let p99s = cases.iter().filter_map(|case| case.median(Contestant::Channel, |f| f.p99_micros));
-    let millis = 0.0..p99s.fold(0.0, f64::max) / 1e3 * 1.25;
+    // Three round trips. Fitted to an overloaded contestant, the scale would flatten the others.
+    let millis = 0.0..15.0;
     let requests = (50.0..f64::from(RATES[RATES.len() - 1]) * 1.5).log_scale();
     let panels = panels.split_evenly((1, 3));
     panel(&panels[0], "Mean latency, ms", cases, |f| f.mean_micros / 1e3, millis.clone())?;
@@ -46,6 +45,7 @@ fn legend(area: &Area<'_>) -> Result<()> {
     let font = TextStyle::from((FONT, 16)).pos(Pos::new(HPos::Left, VPos::Center));
     for (x, (who, style)) in (40..).step_by((WIDTH as usize - 40) / LINES.len()).zip(LINES) {
         area.draw(&PathElement::new([(x, 20), (x + 24, 20)], style))?;
+        let who = if who == Contestant::Layer { Contestant::InFlight(1) } else { who };
         area.draw_text(&who.to_string(), &font, (x + 30, 20))?;
     }
     Ok(())
@@ -74,7 +74,7 @@ where
         .draw()?;
 
     let ceiling = chart.y_range().end;
-    for (who, style) in LINES {
+    for (row, (who, style)) in LINES.into_iter().enumerate() {
         let point = |results: &&Results| match results.case.load {
             Load::Arrivals(rate) => Some((f64::from(rate), results.median(who, figure)?)),
             Load::Looping(_) => None,
@@ -83,10 +83,12 @@ where
         chart.draw_series([PathElement::new(points.clone(), style)])?;
         chart.draw_series(points.iter().map(|&point| Circle::new(point, 3, style)))?;
         // A point beyond the scale is drawn at its edge, with its value.
-        let font = (FONT, 15).into_font().color(&style.color).pos(Pos::new(HPos::Right, VPos::Top));
+        let font = (FONT, 13).into_font().color(&style.color).pos(Pos::new(HPos::Right, VPos::Top));
         let beyond = points.iter().filter(|(_, y)| *y > ceiling);
-        let label =
-            |&(x, y): &(f64, f64)| Text::new(format!("↑{y:.0}"), (x / 1.1, y), font.clone());
+        let offset = (-6, 2 + 13 * (LINES.len() - 1 - row) as i32);
+        let label = |&point: &(f64, f64)| {
+            EmptyElement::at(point) + Text::new(format!("↑{:.0}", point.1), offset, font.clone())
+        };
         chart.draw_series(beyond.map(label))?;
     }
     Ok(())
