@@ -54,7 +54,7 @@ where
     });
 
     let direct = upstream.clone().map_request(|()| Count::ONE).map_response(|one| one.first());
-    let coalesced = CoalesceLayer::new().layer(upstream);
+    let coalesced = CoalesceLayer::new().close_on_regression(true).layer(upstream);
     Ok(Report {
         direct: run("direct", direct, callers, length, &audit).await?,
         coalesced: run("coalesced", coalesced, callers, length, &audit).await?,
