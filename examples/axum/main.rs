@@ -36,7 +36,7 @@ struct Args {
     /// needs --features tls [default: a counter in memory]
     #[arg(long, value_name = "URL")]
     store: Option<String>,
-    /// The store's key, row or namespace
+    /// The store's key, row or namespace; a row must exist, as in examples/postgres/schema.sql
     #[arg(long, value_name = "NAME", default_value = "timestamps", requires = "store")]
     counter: String,
     #[command(flatten)]
