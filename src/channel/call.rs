@@ -8,6 +8,7 @@ use super::page::{Cell, Reading};
 use crate::queue::Answer;
 use crate::telemetry::{Outcome, Timer};
 use crate::util::budget::Budget;
+use crate::util::sync::Ordering;
 use crate::value::Count;
 
 pub(crate) struct Call {
@@ -38,17 +39,27 @@ impl WakerId {
 }
 
 impl Call {
-    #[inline]
-    pub(super) fn new(channel: &Arc<Channel>, wants: Count, waker: Option<Waker>) -> Self {
+    /// Joins a lane, and tells `joined` whether nobody else was waiting.
+    #[inline(always)]
+    pub(super) fn new(
+        channel: &Arc<Channel>,
+        count: Count,
+        waker: Option<Waker>,
+        joined: impl FnOnce(bool),
+    ) -> Self {
         let timer = channel.metrics.call_started();
         let waker_id = waker.as_ref().map(WakerId::of).unwrap_or_default();
-        let (number, cell) = channel.lanes.join(channel, wants, waker);
+        let wants = count.min(channel.settings.max_batch);
+        let (number, cell, is_full) = channel.lanes.join(channel, wants, waker);
+        joined(number == channel.hints.first_call.load(Ordering::Relaxed));
+        // `flush_from` reckons with one value a call.
+        if number >= channel.hints.flush_from.load(Ordering::Relaxed)
+            || wants > Count::ONE
+            || is_full
+        {
+            flush(channel);
+        }
         Self { cell: Some(cell), number, waker: waker_id, budget: Budget::default(), timer }
-    }
-
-    #[inline]
-    pub(super) fn number(&self) -> u64 {
-        self.number
     }
 
     #[inline]
@@ -123,4 +134,9 @@ impl Drop for Call {
             self.cancel();
         }
     }
+}
+
+#[cold]
+fn flush(channel: &Channel) {
+    channel.update(|_, _| ());
 }

@@ -97,17 +97,11 @@ impl<P: Deref<Target = Sender>> Handle<P> {
 
     #[inline]
     pub(crate) fn call(&mut self, count: Count) -> Call {
-        let channel = &self.sender.channel;
-        let wants = count.min(channel.settings.max_batch);
-        let call = Call::new(channel, wants, self.ready.take());
-        let number = call.number();
-        self.sender.ensure_worker(number == channel.hints.first_call.load(Ordering::Relaxed));
-        // `flush_from` reckons with one value a call.
-        if number >= channel.hints.flush_from.load(Ordering::Relaxed) || wants > Count::ONE {
-            flush(channel);
-        }
         self.unpark();
-        call
+        let sender = &*self.sender;
+        Call::new(&sender.channel, count, self.ready.take(), |is_first| {
+            sender.ensure_worker(is_first)
+        })
     }
 
     #[cold]
@@ -144,11 +138,6 @@ impl<P: Deref<Target = Sender>> Drop for Handle<P> {
     fn drop(&mut self) {
         self.unpark();
     }
-}
-
-#[cold]
-fn flush(channel: &Channel) {
-    channel.update(|_, _| ());
 }
 
 #[cold]

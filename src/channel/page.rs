@@ -15,6 +15,8 @@ const KEPT_PAGES: usize = 64;
 /// How many of the oldest pages to try before allocating. A kept future may pin the very oldest.
 const TRIED_PAGES: usize = 4;
 
+const HAS_ORIGIN: u64 = 1 << 31;
+
 const WAITING: u64 = 0;
 const FAILED: u64 = u64::MAX;
 
@@ -39,7 +41,9 @@ struct Contents {
 #[derive(Clone)]
 pub(super) struct Cell {
     page: Arc<Page>,
-    index: u8,
+    /// The index, and above it what the call wants and whether it has an origin. As one word, it
+    /// stays in a register: small fields that are written and then copied stall the processor.
+    word: u64,
 }
 
 pub(super) enum Reading {
@@ -76,21 +80,26 @@ impl Cell {
 
     /// Lets a later call have this cell. It must have left the queue unwritten.
     pub(super) fn vacate(&self) {
-        self.page.vacated.fetch_or(1 << self.index, Ordering::Release);
-    }
-
-    #[inline]
-    pub(super) fn set_origin(&self, origin: Origin) {
-        self.page.origins.set(self.index.into(), CELLS, origin);
+        self.page.vacated.fetch_or(1 << self.index(), Ordering::Release);
     }
 
     pub(super) fn take_origin(&self) -> Option<Origin> {
-        self.page.origins.take(self.index.into())
+        (self.word & HAS_ORIGIN != 0).then(|| self.page.origins.take(self.index())).flatten()
+    }
+
+    #[inline]
+    pub(super) fn wants(&self) -> Count {
+        Count::new((self.word >> 32) as u32).unwrap_or(Count::ONE)
+    }
+
+    #[inline]
+    fn index(&self) -> usize {
+        self.word as usize % CELLS
     }
 
     #[inline]
     fn contents(&self) -> &Contents {
-        &self.page.cells[usize::from(self.index) % CELLS]
+        &self.page.cells[self.index()]
     }
 }
 
@@ -104,12 +113,20 @@ pub(super) struct Pool {
 
 impl Pool {
     #[inline]
-    pub(super) fn next_cell(&mut self, channel: &std::sync::Arc<Channel>) -> Cell {
+    pub(super) fn next_cell(
+        &mut self,
+        channel: &std::sync::Arc<Channel>,
+        wants: Count,
+        origin: Option<Origin>,
+    ) -> Cell {
         loop {
             if let Some(page) = self.pages.back().filter(|_| self.free != 0) {
-                let index = self.free.trailing_zeros() as u8;
+                let index = self.free.trailing_zeros();
                 self.free &= self.free - 1;
-                return Cell { page: page.clone(), index };
+                let origin = origin.map(|origin| page.origins.set(index as usize, CELLS, origin));
+                let word =
+                    u64::from(index) | origin.map_or(0, |()| HAS_ORIGIN) | (u64::from(wants) << 32);
+                return Cell { page: page.clone(), word };
             }
             self.turn_page(channel);
         }

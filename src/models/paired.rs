@@ -1,29 +1,8 @@
 //! Races around a worker from `pair`.
 
-use std::num::NonZeroUsize;
-
-use loom::thread::{self, JoinHandle};
-
 use super::*;
-use crate::{CoalesceLayer, ErrorKind, Worker};
 
-fn pair() -> (Arc<Oracle>, Coalesce<u64>, Pin<Box<Worker<Upstream>>>) {
-    pair_with(CoalesceLayer::new())
-}
-
-fn pair_with_room_for_one() -> (Arc<Oracle>, Coalesce<u64>, Pin<Box<Worker<Upstream>>>) {
-    pair_with(CoalesceLayer::new().max_queued(NonZeroUsize::MIN))
-}
-
-fn pair_with(
-    layer: CoalesceLayer<Upstream>,
-) -> (Arc<Oracle>, Coalesce<u64>, Pin<Box<Worker<Upstream>>>) {
-    let (oracle, upstream) = Oracle::new();
-    let (clock, worker) = layer.pair(upstream);
-    (oracle, clock, Box::pin(worker))
-}
-
-fn run(worker: Pin<Box<Worker<Upstream>>>) -> JoinHandle<()> {
+fn run(worker: Worker<Upstream>) -> JoinHandle<()> {
     thread::spawn(|| block_on(worker))
 }
 
@@ -35,8 +14,8 @@ fn finish(oracle: &Oracle, clock: Coalesce<u64>, worker: JoinHandle<()>) {
 
 #[test]
 fn call_racing_a_reply_is_served_and_fresh() {
-    model(|| {
-        let (oracle, mut clock, worker) = pair();
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer);
         let a = clock.call(());
         let worker = run(worker);
         thread::yield_now();
@@ -49,8 +28,8 @@ fn call_racing_a_reply_is_served_and_fresh() {
 
 #[test]
 fn call_racing_a_hold_is_served() {
-    model(|| {
-        let (oracle, mut clock, worker) = pair();
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer);
         let _never_collected = (clock.call(()), clock.call(()));
         let worker = run(worker);
         assert_eq!(fresh(&clock), 3);
@@ -60,8 +39,8 @@ fn call_racing_a_hold_is_served() {
 
 #[test]
 fn first_poll_racing_the_answer_loses_no_wake_up() {
-    model(|| {
-        let (oracle, mut clock, worker) = pair();
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer);
         let worker = run(worker);
         block_on(async {
             let (a, b) = (ready_call(&mut clock).await, ready_call(&mut clock).await);
@@ -77,8 +56,8 @@ fn first_poll_racing_the_answer_loses_no_wake_up() {
 
 #[test]
 fn cancellation_racing_seal_and_delivery_harms_nobody() {
-    model(|| {
-        let (oracle, mut clock, worker) = pair();
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer);
         let (a, b) = (clock.call(()), clock.call(()));
         let worker = run(worker);
         let canceller = thread::spawn(|| drop(a));
@@ -93,8 +72,8 @@ fn cancellation_racing_seal_and_delivery_harms_nobody() {
 
 #[test]
 fn last_cancellation_racing_a_new_call_clears_a_hung_request() {
-    model(|| {
-        let (oracle, mut clock, mut worker) = pair();
+    model(|layer| {
+        let (oracle, mut clock, mut worker) = pair(layer);
         oracle.hang_next.store(true, SeqCst);
         let a = clock.call(());
         assert!(poll_once(&mut worker).is_pending());
@@ -108,8 +87,8 @@ fn last_cancellation_racing_a_new_call_clears_a_hung_request() {
 
 #[test]
 fn parked_handle_racing_a_seal_gets_the_room() {
-    model(|| {
-        let (oracle, mut clock, worker) = pair_with_room_for_one();
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer.max_queued(NonZeroUsize::MIN));
         let _fills = clock.call(());
         let worker = run(worker);
         assert_eq!(fresh(&clock), 2);
@@ -119,8 +98,8 @@ fn parked_handle_racing_a_seal_gets_the_room() {
 
 #[test]
 fn parked_handle_racing_a_cancellation_gets_the_room_past_an_idle_one() {
-    model(|| {
-        let (oracle, mut clock, mut worker) = pair_with_room_for_one();
+    model(|layer| {
+        let (oracle, mut clock, mut worker) = pair(layer.max_queued(NonZeroUsize::MIN));
         oracle.hang_next.store(true, SeqCst);
         let hung = clock.call(());
         assert!(poll_once(&mut worker).is_pending());
@@ -128,18 +107,18 @@ fn parked_handle_racing_a_cancellation_gets_the_room_past_an_idle_one() {
         assert!(poll_once(&mut poll_fn(|cx| idle.poll_ready(cx))).is_pending());
 
         let worker = run(worker);
-        let canceller = thread::spawn(|| drop(fills));
+        let canceller = thread::spawn(|| drop((fills, hung)));
         block_on(poll_fn(|cx| clock.poll_ready(cx))).unwrap();
         canceller.join().unwrap();
-        drop((hung, idle));
+        drop(idle);
         finish(&oracle, clock, worker);
     });
 }
 
 #[test]
 fn calls_racing_the_close_all_resolve() {
-    model(|| {
-        let (oracle, clock, worker) = pair_with_room_for_one();
+    model(|layer| {
+        let (oracle, clock, worker) = pair(layer.max_queued(NonZeroUsize::MIN));
         let refused = |clock: Coalesce<u64>| block_on(clock.fresh()).unwrap_err().kind();
         let callers = [clock.clone(), clock.clone()].map(|c| thread::spawn(move || refused(c)));
         drop(worker);
@@ -152,8 +131,8 @@ fn calls_racing_the_close_all_resolve() {
 
 #[test]
 fn dropping_the_last_handle_ends_the_worker_after_the_answer() {
-    model(|| {
-        let (oracle, mut clock, worker) = pair();
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer);
         let worker = run(worker);
         let other = clock.clone();
         let dropper = thread::spawn(|| drop(other));
@@ -163,5 +142,69 @@ fn dropping_the_last_handle_ends_the_worker_after_the_answer() {
         dropper.join().unwrap();
         worker.join().unwrap();
         oracle.assert_released();
+    });
+}
+
+#[test]
+fn abandoned_request_is_dropped_when_the_last_future_races_the_last_handle() {
+    model(|layer| {
+        let (oracle, mut clock, mut worker) = pair(layer.finish_abandoned(true));
+        let kept = clock.call(());
+        assert!(poll_once(&mut worker).is_pending());
+        oracle.hang_next.store(true, SeqCst);
+        let abandoned = clock.call(());
+        assert!(poll_once(&mut worker).is_pending());
+        drop(abandoned);
+
+        let worker = run(worker);
+        let reader = thread::spawn(|| block_on(kept).unwrap());
+        finish(&oracle, clock, worker);
+        assert_eq!(reader.join().unwrap(), 1);
+    });
+}
+
+#[test]
+fn calls_overtake_a_hung_request_whose_cancellation_they_race() {
+    model(|layer| {
+        let (oracle, mut clock, mut worker) = pair(layer);
+        oracle.hang_next.store(true, SeqCst);
+        let hung = clock.call(());
+        assert!(poll_once(&mut worker).is_pending());
+        let worker = run(worker);
+        let overtaking = clock.call(());
+        // With one in flight, only the cancellation lets the next request leave.
+        let hung = (LIMIT.get() > 1).then_some(hung);
+        assert_eq!(block_on(overtaking).unwrap(), 2);
+        let last = clock.call(());
+        drop(hung);
+        assert_eq!(block_on(last).unwrap(), 3);
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
+fn call_racing_a_short_reply_comes_after_those_left_over() {
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer);
+        oracle.grants_one.store(true, SeqCst);
+        let (a, b) = (clock.call(()), clock.call(()));
+        let worker = run(worker);
+        let c = clock.call(());
+        assert_eq!([c, b, a].map(|call| block_on(call).unwrap()), [3, 2, 1]);
+        finish(&oracle, clock, worker);
+    });
+}
+
+#[test]
+fn error_racing_a_cancellation_reaches_the_rest_of_its_batch_only() {
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer);
+        oracle.fail_next.store(true, SeqCst);
+        let (a, b) = (clock.call(()), clock.call(()));
+        let worker = run(worker);
+        drop(a);
+        assert_eq!(block_on(b).unwrap_err().kind(), ErrorKind::Upstream);
+        fresh(&clock);
+        finish(&oracle, clock, worker);
     });
 }

@@ -1,24 +1,30 @@
 //! Stands in for Tokio: `spawn` does with a task whatever the model says.
 
 use std::cell::RefCell;
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
-use std::rc::Rc;
-use std::task::Context;
+use std::sync::Arc;
 
-pub(crate) type Id = u8;
-pub(super) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Id {
+    CurrentThread(u8),
+    MultiThread(u8),
+}
 
 #[derive(Clone)]
 pub(crate) struct Runtime {
     id: Id,
-    spawn: Rc<dyn Fn(Task)>,
+    spawn: Arc<AssertUnwindSafe<Box<dyn Fn(Task) + Send + Sync>>>,
 }
 
 loom::thread_local!(static CURRENT: RefCell<Option<Runtime>> = RefCell::new(None));
 
 /// Puts this thread on a runtime.
-pub(super) fn enter(id: Id, spawn: impl Fn(Task) + 'static) {
-    CURRENT.with(|current| current.replace(Some(Runtime { id, spawn: Rc::new(spawn) })));
+pub(crate) fn enter(id: Id, spawn: impl Fn(Task) + Send + Sync + 'static) {
+    let runtime = Runtime { id, spawn: Arc::new(AssertUnwindSafe(Box::new(spawn))) };
+    CURRENT.with(|current| current.replace(Some(runtime)));
 }
 
 impl Runtime {
@@ -30,15 +36,11 @@ impl Runtime {
         self.id
     }
 
-    pub(crate) fn has_own_threads(&self) -> bool {
-        false
+    pub(crate) fn is_multi_thread(&self) -> bool {
+        matches!(self.id, Id::MultiThread(_))
     }
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        (self.spawn)(Box::pin(task));
+        (self.spawn.0)(Box::pin(task));
     }
-}
-
-pub(crate) fn defer(cx: &mut Context<'_>) {
-    cx.waker().wake_by_ref();
 }

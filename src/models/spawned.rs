@@ -1,15 +1,24 @@
 //! Races around a worker that the layer starts, moves and loses.
 
-use loom::thread;
-use tower_layer::Layer;
+use std::sync::Mutex;
 
-use super::runtime::{Task, enter};
+use tower_layer::Layer as _;
+
 use super::*;
-use crate::{CoalesceLayer, ErrorKind};
+use crate::worker::runtime::Id::{CurrentThread, MultiThread};
+use crate::worker::runtime::{Task, enter};
 
-fn layered() -> (Arc<Oracle>, Coalesce<u64>) {
+fn layered(layer: Layer) -> (Arc<Oracle>, Coalesce<u64>) {
     let (oracle, upstream) = Oracle::new();
-    (oracle, CoalesceLayer::new().layer(upstream))
+    (oracle, layer.layer(upstream))
+}
+
+/// Enters a current-thread runtime that runs its task only when the model does.
+fn enter_resting() -> Arc<Mutex<Option<Task>>> {
+    let slot = Arc::new(Mutex::new(None));
+    let spawned = slot.clone();
+    enter(CurrentThread(0), move |task| *spawned.lock().unwrap() = Some(task));
+    slot
 }
 
 /// Loom waits for the thread, so a task that never ends fails the model.
@@ -25,11 +34,11 @@ fn drive_once(mut task: Task) {
 #[test]
 fn racing_first_calls_start_one_worker() {
     // A third preemption takes minutes.
-    model_with_preemptions(2, || {
-        let (_, clock) = layered();
+    model_with_preemptions(2, |layer| {
+        let (_, clock) = layered(layer);
         let spawns = Arc::new(AtomicU64::new(0));
         let call = |clock: Coalesce<u64>, spawns: Arc<AtomicU64>| {
-            enter(0, move |task| {
+            enter(CurrentThread(0), move |task| {
                 assert_eq!(spawns.fetch_add(1, SeqCst), 0, "a second worker");
                 drive(task);
             });
@@ -43,42 +52,77 @@ fn racing_first_calls_start_one_worker() {
 
 #[test]
 fn call_racing_a_shutdown_resolves_and_a_later_one_is_served() {
-    model(|| {
-        let (oracle, mut clock) = layered();
-        enter(0, drive_once);
+    model(|layer| {
+        let (oracle, mut clock) = layered(layer);
+        enter(CurrentThread(0), drive_once);
         drop(clock.call(()));
-        enter(0, drive);
+        enter(CurrentThread(0), drive);
         if let Err(error) = block_on(clock.fresh()) {
             assert_eq!(error.kind(), ErrorKind::Runtime);
             fresh(&clock);
         }
-        assert!(!oracle.overlapped.load(SeqCst));
+        oracle.assert_within_limit();
     });
 }
 
 #[test]
 fn superseded_task_ends_and_leaves_its_successor_working() {
-    model(|| {
-        let (oracle, mut clock) = layered();
-        enter(0, drive);
+    model(|layer| {
+        let (oracle, mut clock) = layered(layer);
+        enter(CurrentThread(0), drive);
         drop(clock.call(()));
-        enter(1, drive);
+        enter(CurrentThread(1), drive);
         fresh(&clock);
-        assert!(!oracle.overlapped.load(SeqCst));
+        oracle.assert_within_limit();
     });
 }
 
 #[test]
 fn shutdown_of_a_superseded_task_fails_no_later_call() {
-    model(|| {
-        let (_, mut clock) = layered();
-        let old = std::rc::Rc::new(std::cell::Cell::new(None));
-        let slot = old.clone();
-        enter(0, move |task| slot.set(Some(task)));
+    model(|layer| {
+        let (_, mut clock) = layered(layer);
+        let old = enter_resting();
         drop(clock.call(()));
-        enter(1, drive);
+        enter(CurrentThread(1), drive);
         let call = clock.call(());
-        drive_once(old.take().unwrap());
+        let old = old.lock().unwrap().take().unwrap();
+        drive_once(old);
         block_on(call).unwrap();
+    });
+}
+
+#[test]
+fn multi_thread_caller_takes_over_from_a_runtime_in_its_last_turn() {
+    model(|layer| {
+        let (oracle, mut clock) = layered(layer);
+        let resting = enter_resting();
+        let earlier = clock.call(());
+        let mut old = resting.lock().unwrap().take().unwrap();
+        let other = oracle.clone();
+        let last_turn = thread::spawn(move || {
+            // What it sends needs its runtime, and so never ends.
+            other.hangs_on.lock().unwrap().replace(thread::current().id());
+            let _ = poll_once(&mut old);
+            old
+        });
+        enter(MultiThread(0), drive);
+        assert!(fresh(&clock) > block_on(earlier).unwrap());
+        drop(last_turn.join().unwrap());
+        oracle.assert_within_limit();
+    });
+}
+
+#[test]
+fn worker_ends_up_on_the_multi_thread_runtime_when_both_kinds_race_to_call() {
+    model_with_preemptions(2, |layer| {
+        let (_, mut clock) = layered(layer);
+        let mut other = clock.clone();
+        let caller = thread::spawn(move || (enter_resting(), other.call(())));
+        enter(MultiThread(0), drive);
+        let own = clock.call(());
+        let (resting, theirs) = caller.join().unwrap();
+        assert_ne!(block_on(own).unwrap(), block_on(theirs).unwrap());
+        let old = resting.lock().unwrap().take();
+        drop(old);
     });
 }

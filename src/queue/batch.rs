@@ -31,15 +31,14 @@ impl<W: Waiter> Batch<W> {
         self.values
     }
 
-    pub(super) fn first_number(&self) -> Option<u64> {
-        self.waiters.first_number()
-    }
-
-    /// `arrive` must hand over one waiter for each of `numbers`, in any order.
-    #[inline]
-    pub(super) fn extend(&mut self, numbers: Range<u64>, arrive: impl FnOnce(Arrivals<'_, W>)) {
-        self.waiters.open(numbers.clone());
-        arrive(Arrivals { batch: self, end: numbers.end });
+    /// Appends `part` of the waiters with these `numbers`. See [`Line::interleave`].
+    pub(super) fn admit(&mut self, numbers: Range<u64>, part: &mut Vec<(u64, W)>) {
+        self.values += part.iter().map(|(_, waiter)| u64::from(waiter.wants())).sum::<u64>();
+        if part.len() as u64 == numbers.end - numbers.start {
+            self.waiters.extend(part.drain(..));
+        } else if !part.is_empty() {
+            self.waiters.interleave(numbers, part.drain(..));
+        }
     }
 
     pub(super) fn get_mut(&mut self, number: u64) -> Option<&mut W> {
@@ -52,14 +51,9 @@ impl<W: Waiter> Batch<W> {
         Some(waiter)
     }
 
-    pub(super) fn iter_from(&mut self, number: u64) -> impl Iterator<Item = &mut W> {
-        self.waiters.iter_from(number).map(|(_, waiter)| waiter)
-    }
-
     pub(super) fn merge(&mut self, other: &mut Self) {
         self.waiters.merge(&mut other.waiters);
         self.values += std::mem::take(&mut other.values);
-        other.waiters.trim();
     }
 
     /// Takes later waiters from `other`, up to the first who would bring this batch over `limit`.
@@ -68,57 +62,51 @@ impl<W: Waiter> Batch<W> {
         if self.is_empty() && other.values <= limit {
             return self.merge(other);
         }
-        while let Some((number, waiter)) = other.pop_within(limit - self.values) {
-            self.values += u64::from(waiter.wants());
-            self.waiters.push(number, waiter);
+        let mut waiters = 0;
+        for (_, waiter) in other.waiters.iter_from(0) {
+            let wants = u64::from(waiter.wants());
+            if self.values + wants > limit {
+                break;
+            }
+            (self.values, other.values) = (self.values + wants, other.values - wants);
+            waiters += 1;
         }
-        other.waiters.trim();
+        other.waiters.move_front(waiters, &mut self.waiters);
+    }
+
+    /// The last `waiters` to have joined.
+    pub(super) fn newest(&self, waiters: usize) -> impl Iterator<Item = &W> {
+        self.waiters.iter_rev().take(waiters)
     }
 
     /// Splits `grant` among the waiters, up to the first who does not fit. Returns how many values
     /// are left over.
     pub(super) fn serve(&mut self, grant: Grant, wakers: &mut Vec<Waker>) -> u64 {
-        let (mut first, mut left) = (grant.first, u64::from(grant.count));
-        // The very first waiter takes what there is, or short replies could starve it.
-        let mut next = self.pop_within(u64::MAX);
-        while let Some((_, waiter)) = next {
-            let count = waiter.wants().min(grant.count);
-            wakers.extend(waiter.answer(Some(Grant { first, count })));
-            first = first.wrapping_add(count.into());
-            left -= u64::from(count);
-            next = self.pop_within(left);
-        }
-        self.waiters.trim();
-        left
+        let (granted, mut used, mut wanted) = (u64::from(grant.count), 0, 0);
+        self.waiters.pop_while(|_, waiter| {
+            // The very first waiter takes what there is, or short replies could starve it.
+            let count = if used == 0 { waiter.wants().min(grant.count) } else { waiter.wants() };
+            if used + u64::from(count) > granted {
+                return false;
+            }
+            let first = grant.first.wrapping_add(used);
+            (used, wanted) = (used + u64::from(count), wanted + u64::from(waiter.wants()));
+            if let Some(waker) = waiter.answer(Some(Grant { first, count })) {
+                wakers.push(waker);
+            }
+            true
+        });
+        self.values -= wanted;
+        granted - used
     }
 
     /// Tells `failed` the number of each waiter.
     pub(super) fn fail(&mut self, wakers: &mut Vec<Waker>, mut failed: impl FnMut(u64)) {
-        while let Some((number, waiter)) = self.pop_within(u64::MAX) {
+        self.values = 0;
+        self.waiters.pop_while(|number, waiter| {
             failed(number);
             wakers.extend(waiter.answer(None));
-        }
-        self.waiters.trim();
-    }
-
-    #[inline]
-    fn pop_within(&mut self, values: u64) -> Option<(u64, W)> {
-        let (number, waiter) = self.waiters.pop_if(|waiter| u64::from(waiter.wants()) <= values)?;
-        self.values -= u64::from(waiter.wants());
-        Some((number, waiter))
-    }
-}
-
-/// Puts new waiters in order. Their numbers leave no gaps, so that takes no sorting.
-pub(crate) struct Arrivals<'a, W> {
-    batch: &'a mut Batch<W>,
-    end: u64,
-}
-
-impl<W: Waiter> Arrivals<'_, W> {
-    #[inline]
-    pub(crate) fn insert(&mut self, number: u64, waiter: W) {
-        self.batch.values += u64::from(waiter.wants());
-        self.batch.waiters.fill((self.end - number) as usize, waiter);
+            true
+        });
     }
 }

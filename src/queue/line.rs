@@ -1,21 +1,23 @@
 //! Entries in order of their numbers, any of which can leave early.
 
-use std::collections::VecDeque;
+use std::mem;
+use std::ops::Range;
 
 /// Room for this many entries is never given back, so that ordinary bursts allocate nothing.
 pub(super) const RETAINED: usize = 2048;
 
-/// An entry that leaves from the middle leaves a gap. Gaps are closed once they outnumber the
-/// entries, so memory follows the number of entries, at a constant cost for each.
+/// An entry that leaves leaves a gap. Gaps are closed once they outnumber the entries, so memory
+/// follows the number of entries, at a constant cost for each.
 pub(super) struct Line<T> {
-    /// Never starts with a gap.
-    places: VecDeque<(u64, Option<T>)>,
+    places: Vec<(u64, Option<T>)>,
+    /// There are only gaps before this index.
+    start: usize,
     len: usize,
 }
 
 impl<T> Default for Line<T> {
     fn default() -> Self {
-        Self { places: VecDeque::new(), len: 0 }
+        Self { places: Vec::new(), start: 0, len: 0 }
     }
 }
 
@@ -24,41 +26,62 @@ impl<T> Line<T> {
         self.len
     }
 
-    pub(super) fn first_number(&self) -> Option<u64> {
-        self.places.front().map(|&(number, _)| number)
+    /// Appends entries whose numbers ascend from above all that are here.
+    #[inline]
+    pub(super) fn extend(&mut self, entries: impl ExactSizeIterator<Item = (u64, T)>) {
+        count_steps(entries.len());
+        self.len += entries.len();
+        self.places.extend(entries.map(|(number, entry)| (number, Some(entry))));
     }
 
-    /// `number` must be the highest so far.
+    /// Appends a part of the entries with these `numbers`. The line must not be used until the
+    /// other parts have followed. Since no number is missing, this takes no sorting.
     #[inline]
-    pub(super) fn push(&mut self, number: u64, entry: T) {
-        count_steps(1);
-        self.places.push_back((number, Some(entry)));
-        self.len += 1;
+    pub(super) fn interleave(
+        &mut self,
+        numbers: Range<u64>,
+        part: impl ExactSizeIterator<Item = (u64, T)>,
+    ) {
+        if self.places.last().is_none_or(|&(last, _)| last < numbers.start) {
+            self.places.extend(numbers.clone().map(|number| (number, None)));
+        }
+        count_steps(part.len());
+        self.len += part.len();
+        let places = &mut self.places[..];
+        part.for_each(|(number, entry)| {
+            places[places.len() - (numbers.end - number) as usize].1 = Some(entry);
+        });
     }
 
-    /// Appends a gap for each of `numbers`, all of which must then be [filled](Self::fill).
+    /// Removes entries from the front for as long as `take` returns true. It sees them
+    /// where they lie, since moving each out would cost more than the rest of its answer.
     #[inline]
-    pub(super) fn open(&mut self, numbers: std::ops::Range<u64>) {
-        self.places.extend(numbers.map(|number| (number, None)));
+    pub(super) fn pop_while(&mut self, mut take: impl FnMut(u64, &mut T) -> bool) {
+        let (mut start, mut len) = (self.start, self.len);
+        for (number, place) in &mut self.places[start..] {
+            count_steps(1);
+            if let Some(entry) = place {
+                if !take(*number, entry) {
+                    break;
+                }
+                *place = None;
+                len -= 1;
+            }
+            start += 1;
+        }
+        (self.start, self.len) = (start, len);
+        self.compact();
     }
 
-    /// Fills the gap that lies `from_end` places from the end, the last being 1.
-    #[inline]
-    pub(super) fn fill(&mut self, from_end: usize, entry: T) {
-        count_steps(1);
-        let index = self.places.len() - from_end;
-        self.places[index].1 = Some(entry);
-        self.len += 1;
-    }
-
-    #[inline]
-    pub(super) fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<(u64, T)> {
-        count_steps(1);
-        let (number, entry) = self.places.front_mut()?;
-        let popped = (*number, entry.take_if(|entry| wanted(entry))?);
-        self.len -= 1;
-        self.skip_gaps();
-        Some(popped)
+    /// Moves the first `entries` to the end of `other`.
+    pub(super) fn move_front(&mut self, entries: usize, other: &mut Self) {
+        other.places.reserve(entries);
+        (self.len, other.len) = (self.len - entries, other.len + entries);
+        let places = self.places[self.start..].iter_mut().inspect(|_| self.start += 1);
+        let places = places.filter(|(_, entry)| entry.is_some()).take(entries);
+        other.places.extend(places.map(|(number, entry)| (*number, entry.take())));
+        count_steps(entries);
+        self.compact();
     }
 
     pub(super) fn get_mut(&mut self, number: u64) -> Option<&mut T> {
@@ -68,38 +91,30 @@ impl<T> Line<T> {
     pub(super) fn remove(&mut self, number: u64) -> Option<T> {
         let entry = self.place(number)?.take()?;
         self.len -= 1;
-        self.skip_gaps();
-        if self.places.len() > 2 * self.len {
-            count_steps(self.places.len());
-            self.places.retain(|(_, entry)| entry.is_some());
-        }
-        self.trim();
+        self.compact();
         Some(entry)
     }
 
     /// The entries numbered `from` or higher.
     pub(super) fn iter_from(&mut self, from: u64) -> impl Iterator<Item = (u64, &mut T)> {
-        let start = self.places.partition_point(|&(number, _)| number < from);
-        let places = self.places.range_mut(start..);
-        places.filter_map(|(number, entry)| Some((*number, entry.as_mut()?)))
+        let places = &mut self.places[self.start..];
+        let skipped = places.partition_point(|&(number, _)| number < from);
+        places[skipped..].iter_mut().filter_map(|(number, entry)| Some((*number, entry.as_mut()?)))
+    }
+
+    pub(super) fn iter_rev(&self) -> impl Iterator<Item = &T> {
+        self.places.iter().rev().filter_map(|(_, entry)| entry.as_ref())
     }
 
     /// Moves all entries of `other` here, each to the place of its number.
     pub(super) fn merge(&mut self, other: &mut Self) {
         if self.len == 0 {
-            return std::mem::swap(self, other);
+            return mem::swap(self, other);
         }
-        count_steps(self.places.len() + other.places.len());
-        self.places.append(&mut other.places);
-        self.len += std::mem::take(&mut other.len);
-        self.places.make_contiguous().sort_unstable_by_key(|&(number, _)| number);
-    }
-
-    /// Gives back what a spike has left.
-    pub(super) fn trim(&mut self) {
-        if self.places.capacity() > RETAINED.max(4 * self.places.len()) {
-            self.places.shrink_to(RETAINED.max(2 * self.places.len()));
-        }
+        other.move_front(other.len, self);
+        count_steps(self.places.len());
+        self.close_gaps();
+        self.places.sort_unstable_by_key(|&(number, _)| number);
     }
 
     fn place(&mut self, number: u64) -> Option<&mut Option<T>> {
@@ -108,11 +123,20 @@ impl<T> Line<T> {
         Some(&mut self.places[index].1)
     }
 
-    #[inline]
-    fn skip_gaps(&mut self) {
-        while let Some((_, None)) = self.places.front() {
-            self.places.pop_front();
+    /// Also gives back what a spike has left.
+    fn compact(&mut self) {
+        if self.places.len() > 2 * self.len {
+            self.close_gaps();
+            if self.places.capacity() > RETAINED.max(4 * self.len) {
+                self.places.shrink_to(RETAINED.max(2 * self.len));
+            }
         }
+    }
+
+    fn close_gaps(&mut self) {
+        count_steps(self.places.len());
+        self.places.drain(..mem::take(&mut self.start));
+        self.places.retain(|(_, entry)| entry.is_some());
     }
 }
 

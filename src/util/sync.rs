@@ -11,9 +11,6 @@ use std::sync as imp;
 pub(crate) use imp::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 pub(crate) use imp::{Arc, MutexGuard};
 
-const TRIES_BEFORE_SLEEPING: usize = 8;
-const SPINS_BETWEEN_TRIES: usize = 64;
-
 /// A mutex that ignores poisoning, so that destructors can use it during a panic.
 #[derive(Default)]
 pub(crate) struct Mutex<T>(imp::Mutex<T>);
@@ -25,11 +22,7 @@ impl<T> Mutex<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        // Loom would explore every try, to no end.
-        if cfg!(coalesce_loom) {
-            return self.lock_or_sleep();
-        }
-        self.try_lock().unwrap_or_else(|| self.lock_contended())
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[inline]
@@ -39,23 +32,6 @@ impl<T> Mutex<T> {
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
             Err(TryLockError::WouldBlock) => None,
         }
-    }
-
-    /// The standard mutex spins by reading the lock, which takes the holder's cache line away from
-    /// it, and then soon sleeps. Staying away for a microsecond or two is much cheaper.
-    #[cold]
-    fn lock_contended(&self) -> MutexGuard<'_, T> {
-        for _ in 0..TRIES_BEFORE_SLEEPING {
-            (0..SPINS_BETWEEN_TRIES).for_each(|_| std::hint::spin_loop());
-            if let Some(guard) = self.try_lock() {
-                return guard;
-            }
-        }
-        self.lock_or_sleep()
-    }
-
-    fn lock_or_sleep(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
