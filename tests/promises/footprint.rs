@@ -55,6 +55,12 @@ fn idle_heap(threads: usize, after_contention: bool) -> i64 {
 }
 
 #[test]
+fn lightly_used_coalescer_takes_at_most_4_kb_however_many_threads_have_called() {
+    let sizes = [1, 2, 64].map(|threads| idle_heap(threads, false));
+    assert!(sizes.iter().all(|bytes| (1..=IDLE).contains(bytes)), "{sizes:?} bytes");
+}
+
+#[test]
 fn contention_leaves_little_behind() {
     assert!(idle_heap(2, true) <= 2 * IDLE);
     assert!(idle_heap(64, true) <= 64 * 1_024);
