@@ -100,6 +100,16 @@ fn hung_request_holds_up_only_its_own_callers() {
 }
 
 #[test]
+fn hung_request_keeps_no_handle_parked_behind_one_that_is_never_polled() {
+    let mut rig = Rig::several(4, CoalesceLayer::new().max_queued(limit(1)));
+    let _hung = rig.in_flight();
+    let _queued = rig.call();
+    let [_idle, mut last] = [(); 2].map(|()| rig.parked());
+    rig.grant(1..=1);
+    assert!(last.task.is_woken() && last.poll_ready().is_ready());
+}
+
+#[test]
 fn abandonment_drops_only_that_request() {
     let (mut rig, [a, b, c]) = out(CoalesceLayer::new());
     drop(b);

@@ -36,7 +36,7 @@ enum Face {
 enum Readiness {
     Unasked,
     Asleep,
-    /// Woken when nobody waited, which grants nothing. It may have been offered room as well.
+    /// Woken by an idle worker, which grants nothing. It may have been offered room as well.
     Roused,
     /// It has seen ready, or was offered room.
     Ready,
@@ -113,8 +113,7 @@ impl<'a> Handles<'a> {
             if probe.is_woken() {
                 assert!(lately.had_room, "a handle was woken for a full queue");
                 assert!(!older_sleeps, "a handle was woken ahead of an older one");
-                *readiness =
-                    if lately.nobody_waited { Readiness::Roused } else { Readiness::Ready };
+                *readiness = if lately.was_idle { Readiness::Roused } else { Readiness::Ready };
                 any_woke = true;
             } else {
                 older_sleeps = true;

@@ -130,8 +130,7 @@ impl<'a> World<'a> {
             let is_answered = self.model.answers.contains_key(&call.number);
             assert!(!is_answered || call.probe.is_woken(), "an answered caller sleeps");
         }
-        let nobody_waits = self.model.waiting.is_empty();
-        assert!(!(nobody_waits && self.handles.any_sleeps()), "a handle sleeps for good");
+        assert!(!(self.model.is_idle() && self.handles.any_sleeps()), "a handle sleeps for good");
     }
 
     /// Whatever came before, a healthy upstream answers everybody and is then dropped.
