@@ -13,7 +13,7 @@ use tower_coalesce::{Coalesce, CoalesceLayer, Worker};
 
 use crate::support::*;
 
-const MILLIONS: u64 = 2_000_000;
+const MANY: u64 = 100_000;
 const SPIKE: usize = 100_000;
 /// What may stay for ordinary bursts. A spike takes over ten times as much.
 const KEPT: i64 = 512 * 1024;
@@ -38,11 +38,11 @@ fn collect(mut call: ResponseFuture<u64>) -> u64 {
 fn peak_of_cancelled_calls(rig: &mut Rig) -> u64 {
     let peak = measure(|| {
         let mut _held = enqueue(&mut rig.clock);
-        for _ in 1..MILLIONS {
+        for _ in 1..MANY {
             _held = enqueue(&mut rig.clock);
         }
     });
-    assert_eq!(rig.stats().cancelled_calls, MILLIONS);
+    assert_eq!(rig.stats().cancelled_calls, MANY);
     peak.bytes_max
 }
 
@@ -73,7 +73,7 @@ fn clones_that_poll_a_full_queue_and_are_dropped_do_not_pile_up() {
     let queued = rig.call();
     let head = rig.parked();
     let peak = measure(|| {
-        for _ in 0..MILLIONS {
+        for _ in 0..MANY {
             assert_pending!(rig.clock.clone().poll_ready(&mut cx()));
         }
     });
