@@ -4,25 +4,32 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
+use futures::FutureExt;
 use futures::executor::block_on;
 use tokio_test::{assert_pending, assert_ready_ok};
 use tower::{Service, ServiceExt};
+use tower_coalesce::future::ResponseFuture;
 use tower_coalesce::{CoalesceLayer, Count};
 
 use crate::support::*;
 
-/// Calls from the threads in a seeded random order, one after another.
-fn calls_in_turn(rig: &Rig, calls: usize) -> Vec<Call> {
+/// Calls from the threads in a seeded random order, one after another. Nothing is polled, since
+/// that could sort the calls one at a time.
+fn calls_in_turn(rig: &Rig, calls: usize) -> Vec<ResponseFuture<u64>> {
     let (crew, mut random) = (Crew::new(4), fastrand::Rng::with_seed(1));
     crew.jostle(&rig.clock);
     let call = |_| {
         let mut handle = rig.handle();
         crew.on(random.usize(..4), move || {
             assert_ready_ok!(handle.poll_ready());
-            handle.call()
+            handle.clock.call(())
         })
     };
     (0..calls).map(call).collect()
+}
+
+fn value(call: ResponseFuture<u64>) -> u64 {
+    call.now_or_never().unwrap().unwrap()
 }
 
 #[test]
@@ -49,8 +56,8 @@ fn order_survives_cancellations_full_batches_and_short_replies() {
 fn max_queued_is_exact_over_all_threads() {
     let rig = Rig::queueing(50);
     let _calls = calls_in_turn(&rig, 50);
-    assert_eq!(rig.stats().queued, 50);
     assert_pending!(rig.handle().poll_ready());
+    assert_eq!(rig.stats().queued, 50);
 }
 
 #[test]
@@ -58,11 +65,20 @@ fn call_that_was_made_before_another_began_gets_the_lower_value_while_requests_l
     watchdog(|| {
         let short = Counter::default().map_request(|wants: Count| wants.min(count(70)));
         let (mut clock, worker) = CoalesceLayer::new().max_batch(count(100)).pair(short);
+        let crew = Crew::new(4);
+        crew.jostle(&clock);
         let worker = thread::spawn(|| block_on(worker));
         let ticks = Arc::new(AtomicU64::new(0));
         let tick = move || ticks.fetch_add(1, Ordering::SeqCst);
-        let calls = Crew::new(4).together(move || {
-            let calls: Vec<_> = (0..3_000).map(|_| (tick(), clock.call(()), tick())).collect();
+        let calls = crew.together(move || {
+            let call = |nth| {
+                // So that the threads mix on a single core too.
+                if nth % 100 == 0 {
+                    thread::yield_now();
+                }
+                (tick(), clock.call(()), tick())
+            };
+            let calls: Vec<_> = (0..3_000).map(call).collect();
             let answer = |(began, call, made)| (block_on(call), began, made);
             calls.into_iter().map(answer).collect::<Vec<_>>()
         });

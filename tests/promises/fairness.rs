@@ -25,7 +25,7 @@ fn small<S>() -> CoalesceLayer<S> {
 fn main_future_gets_its_share_beside_spawned_loopers() {
     for upstream in [delayed(|_| sleep(ROUND_TRIP)), delayed(|_| turns(1))] {
         let clock = small().layer(upstream);
-        let requests = paused().block_on(async {
+        let requests = simulate(async {
             for clock in vec![clock.clone(); 100] {
                 tokio::spawn(async move {
                     while clock.stats().requests < 2_000 {
@@ -105,7 +105,7 @@ fn polls_are_linear_when_the_worker_has_another_executor() {
 fn longest_queue(crowd: usize, most_granted: Count) -> u64 {
     let upstream = delayed(|_| sleep(ROUND_TRIP)).map_request(move |n: Count| n.min(most_granted));
     let mut clock = small().layer(upstream);
-    paused().block_on(async {
+    simulate(async {
         let _full = [(); 50].map(|()| clock.call(()));
         let callers = vec![clock; crowd].into_iter().map(|mut clock| {
             tokio::spawn(async move {
@@ -139,7 +139,7 @@ fn shedding_keeps_range_callers_served_at_twice_the_capacity() {
     const CAPACITY: usize = 100;
     let clock = CoalesceLayer::new().layer(delayed(|_| sleep(ROUND_TRIP)));
     let ranges = ServiceBuilder::new().load_shed().timeout(20 * ROUND_TRIP).service(clock.ranges());
-    let outcomes = paused().block_on(async {
+    let outcomes = simulate(async {
         let mut calls = Vec::new();
         sleep(ROUND_TRIP / 2).await;
         for _ in 0..80 {

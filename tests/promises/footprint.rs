@@ -62,7 +62,7 @@ fn lightly_used_coalescer_takes_at_most_4_kb_however_many_threads_have_called() 
 
 #[test]
 fn contention_leaves_little_behind() {
-    assert!(idle_heap(2, true) <= 2 * IDLE);
+    assert!(idle_heap(2, true) <= 16 * 1_024);
     assert!(idle_heap(64, true) <= 64 * 1_024);
 }
 

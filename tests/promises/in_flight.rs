@@ -63,6 +63,22 @@ fn callers_left_over_by_a_short_reply_get_a_request_of_their_own() {
 }
 
 #[test]
+fn callers_left_over_by_several_requests_keep_their_order_of_arrival() {
+    let mut rig = Rig::several(2, CoalesceLayer::new());
+    let [earlier, later] = [(); 2].map(|()| {
+        let calls: [_; 2] = rig.calls();
+        rig.run();
+        calls
+    });
+    rig.upstream.set_ready(false);
+    rig.grant_to(1, 1..=1);
+    rig.grant_to(0, 2..=2);
+    rig.upstream.set_ready(true);
+    rig.grant(11..=12);
+    assert_eq!((earlier.map(value), later.map(value)), ([2, 11], [1, 12]));
+}
+
+#[test]
 fn error_fails_only_its_own_request() {
     let (mut rig, [a, b, c]) = out(CoalesceLayer::new());
     rig.upstream.reply(1, Err(Outage(1).into()));

@@ -56,10 +56,9 @@ fn poisson(phases: &[(f64, f64)]) -> Vec<f64> {
     times
 }
 
+/// What each call got, and how long it took, in order of arrival.
 struct Run {
-    /// In order of arrival.
     values: Vec<u64>,
-    /// In ascending order.
     waits: Vec<f64>,
 }
 
@@ -67,7 +66,7 @@ impl Run {
     /// Every call must succeed.
     fn new(max_in_flight: usize, network: Network, arrivals: &[f64]) -> Self {
         let mut clock = coalescer(max_in_flight, network);
-        let calls = paused().block_on(async {
+        let calls = simulate(async {
             let (start, mut calls) = (Instant::now(), Vec::new());
             for &arrival in arrivals {
                 sleep_until(start + round_trips(arrival)).await;
@@ -78,8 +77,7 @@ impl Run {
             }
             outputs(calls).await
         });
-        let (values, mut waits): (_, Vec<_>) = calls.into_iter().unzip();
-        waits.sort_by(f64::total_cmp);
+        let (values, waits) = calls.into_iter().unzip();
         let run = Self { values, waits };
         let (mean, p99, max) = (run.mean(), run.p99(), run.max());
         println!("{max_in_flight} in flight: mean {mean:.3}, p99 {p99:.3}, max {max:.3}");
@@ -95,11 +93,13 @@ impl Run {
     }
 
     fn p99(&self) -> f64 {
-        self.waits[self.waits.len() * 99 / 100]
+        let mut waits = self.waits.clone();
+        waits.sort_by(f64::total_cmp);
+        waits[waits.len() * 99 / 100]
     }
 
     fn max(&self) -> f64 {
-        self.waits[self.waits.len() - 1]
+        self.waits.iter().copied().fold(0.0, f64::max)
     }
 }
 
@@ -126,10 +126,15 @@ fn stall_holds_up_everybody_with_one_in_flight() {
 }
 
 #[test]
-fn stall_holds_up_few_with_four_in_flight() {
+fn stall_holds_up_few_with_four_in_flight_and_upsets_no_pace() {
     let run = Run::at_50_a_round_trip(4, STALLING, 300.0);
-    assert!(run.max() >= 50.0, "no request stalled");
     assert!(run.p99() <= 2.0);
+
+    // The callers of the five round trips after the first stall has ended.
+    let stalled = run.waits.iter().position(|&wait| wait >= 50.0).expect("no request stalled");
+    let after = run.waits[stalled + 50 * 50..][..5 * 50].iter().sum::<f64>() / 250.0;
+    println!("mean {after:.3} after a stall");
+    assert!(after <= 1.2);
 }
 
 #[test]
@@ -162,13 +167,9 @@ fn call_leaves_at_once_while_calls_are_fewer_than_the_slots() {
 
 #[test]
 fn call_leaves_at_once_when_none_is_in_flight_however_busy_it_was() {
-    let clock = coalescer(4, STEADY);
-    paused().block_on(async {
-        keep_busy(&clock, 10.0).await;
-        let began = Instant::now();
-        clock.fresh().await.unwrap();
-        assert_eq!(began.elapsed(), round_trips(1.0));
-    });
+    let mut arrivals = poisson(&[(50.0, 20.0)]);
+    arrivals.extend([25.0, 30.0]);
+    assert!(Run::new(4, STEADY, &arrivals).waits.ends_with(&[1.0, 1.0]));
 }
 
 /// Returns the calls that 64 looping callers, who start out of step, finish in `length`.
@@ -189,7 +190,7 @@ async fn keep_busy(clock: &Coalesce<u64>, length: f64) -> u64 {
 
 #[test]
 fn looping_callers_lose_little_to_several_in_flight() {
-    let [one, four] = [1, 4].map(|n| paused().block_on(keep_busy(&coalescer(n, STEADY), 100.0)));
+    let [one, four] = [1, 4].map(|n| simulate(keep_busy(&coalescer(n, STEADY), 100.0)));
     println!("{one} calls with one in flight, {four} with four");
     assert!(one > 64 * 90, "the callers were not regrouped");
     assert!(four * 10 >= one * 9);

@@ -119,7 +119,7 @@ fn lone_call_leaves_within_two_turns_although_answers_lie_unread() {
 /// When each request leaves, and its count, as three callers loop and sleep after every tenth call.
 fn simulated_history() -> Vec<(Duration, u32)> {
     let (sent, history) = mpsc::channel();
-    paused().block_on(async {
+    simulate(async {
         let start = Instant::now();
         let clock = CoalesceLayer::new().layer(delayed(move |count| {
             sent.send((start.elapsed(), count.get())).unwrap();
@@ -152,7 +152,7 @@ fn settled_counts(layer: CoalesceLayer<Delayed>) -> Vec<u32> {
         sent.send(count.get()).unwrap();
         sleep(Duration::from_millis(10))
     }));
-    paused().block_on(async {
+    simulate(async {
         for start in [0, 0, 0, 5, 5, 5, 5, 5] {
             let clock = clock.clone();
             tokio::spawn(async move {

@@ -17,6 +17,8 @@ pub struct Settings {
     pub close_on_regression: bool,
     pub regroup: bool,
     pub finish_abandoned: bool,
+    /// Whether `stats` is compared at every step. Asking for it may hide a lost wake-up.
+    pub is_watched: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +73,7 @@ prop_compose! {
         close_on_regression in weighted(0.25),
         regroup in weighted(0.5),
         finish_abandoned in weighted(0.5),
+        is_watched in weighted(0.5),
     ) -> Settings {
         Settings {
             max_batch,
@@ -80,6 +83,7 @@ prop_compose! {
             close_on_regression,
             regroup,
             finish_abandoned,
+            is_watched,
         }
     }
 }

@@ -25,7 +25,7 @@ pub use probe::Probe;
 pub use scheduler::Scheduler;
 pub use script::{Fault, Script, Upstream, Use};
 pub use threads::{Crew, pool, watchdog};
-pub use timing::{Delayed, delayed, outputs, paused, turns};
+pub use timing::{Delayed, delayed, outputs, paused, simulate, turns};
 
 pub type Call = Spawn<ResponseFuture<u64>>;
 

@@ -1,5 +1,6 @@
 //! For tests that need real threads.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
@@ -70,11 +71,22 @@ impl Crew {
         results.iter().map(|result| result.recv().unwrap()).collect()
     }
 
-    /// Makes and drops calls on all the threads at once. A coalescer keeps the calls of different
-    /// threads apart only once they have got in each other's way.
+    /// Makes and drops calls on all the threads, until these have overlapped for a while even on a
+    /// busy machine. A coalescer keeps the calls of threads apart only once they have collided.
     pub fn jostle(&self, clock: &Coalesce<u64>) {
-        let mut clock = clock.clone();
-        self.together(move || (0..2_000).for_each(|_| drop(clock.call(()))));
+        assert!(self.0.len() > 1);
+        let (mut clock, bursts) = (clock.clone(), Arc::new(AtomicUsize::new(0)));
+        let overlaps = Arc::new(AtomicUsize::new(0));
+        self.together(move || {
+            while overlaps.load(Ordering::SeqCst) < 40 {
+                let before = bursts.fetch_add(1, Ordering::SeqCst);
+                (0..16).for_each(|_| drop(clock.call(())));
+                overlaps.fetch_add(
+                    usize::from(bursts.load(Ordering::SeqCst) > before + 1),
+                    Ordering::SeqCst,
+                );
+            }
+        });
     }
 
     fn start<R: Send + 'static>(

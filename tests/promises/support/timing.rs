@@ -2,11 +2,13 @@
 
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 use tower::util::BoxService;
 use tower::{Service, service_fn};
 use tower_coalesce::{Count, Range, RangeError};
@@ -42,6 +44,13 @@ pub async fn turns(turns: usize) {
 /// A current-thread runtime whose clock moves only when every task waits.
 pub fn paused() -> Runtime {
     Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+/// Runs `test` on a paused clock, so that it fails at once if it would hang.
+#[track_caller]
+pub fn simulate<T>(test: impl Future<Output = T>) -> T {
+    let test = async { timeout(Duration::from_secs(1_000_000), test).await };
+    paused().block_on(test).expect("the test hangs")
 }
 
 /// Awaits tasks one by one. `join_all` takes quadratic time once Tokio's budget is spent.
