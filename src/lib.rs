@@ -179,6 +179,9 @@ mod models;
 mod snippets {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/recipes.md")]
+    struct Recipes;
     #[doc = include_str!("../docs/stacking.md")]
     struct Stacking;
     #[cfg(feature = "redis")]

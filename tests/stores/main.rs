@@ -11,6 +11,7 @@ mod support;
 mod etcd;
 mod examples;
 mod postgres;
+mod recipes;
 mod redis;
 mod rewind;
 mod timelock;
