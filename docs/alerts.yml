@@ -1,4 +1,4 @@
-# Prometheus alert rules for the series of `CoalesceLayer::metrics`; operations.md explains each
+# Prometheus alert rules for the series of `CoalesceLayer::metrics`; production.md explains each
 # series. Thresholds assume the default limits and a store a few milliseconds away: set your own.
 # The two latency rules need an exporter that is set up with histogram buckets.
 groups:

@@ -25,17 +25,24 @@ pub enum ErrorKind {
     /// The request failed, or granted a value that its [`Ordinal`](crate::Ordinal) type lacks.
     /// Trying again is safe.
     Upstream,
-    /// The reply did not lie wholly above the last accepted one: the upstream went backwards.
+    /// The upstream went backwards: its reply was not wholly above the mark, which is the highest
+    /// value accepted or observed before the request left. The message names both values. The mark
+    /// is kept, and later replies are checked against it.
     ///
     /// **Do not retry.** Each attempt advances the upstream, so retries soon climb past this
-    /// client's mark, into values that other clients may already hold.
+    /// client's mark, into values that other clients may already hold. So do other calls, unless
+    /// [`close_on_regression`](crate::CoalesceLayer::close_on_regression) is on.
     Regressed,
-    /// The request's future panicked. Later calls are unaffected.
+    /// The request's future panicked. Later calls are unaffected. A panic while that future is
+    /// dropped fails nobody.
     Panicked,
     /// There was no Tokio runtime to run the worker on, or that runtime shut down. A later call
-    /// starts a new worker.
+    /// starts a new worker. It comes from a call's future, never from `poll_ready`.
     Runtime,
-    /// The coalescer has closed for good; the source says why.
+    /// The coalescer has closed for good, and the source says why: the upstream's `poll_ready`
+    /// failed or panicked, its `call` panicked, the [`Worker`](crate::Worker) was dropped, or a
+    /// regression [closed it](crate::CoalesceLayer::close_on_regression). Callers who had no
+    /// answer yet get this, and so do all later ones, from `poll_ready` and from futures.
     Closed,
 }
 

@@ -32,6 +32,34 @@ use crate::{Coalesce, Count, Ordinal, Range, Worker, value};
 /// # }
 /// # async fn allocate(_: tower_coalesce::Count) -> u64 { 1 }
 /// ```
+///
+/// # When the upstream is asked
+///
+/// Its readiness is polled only while somebody waits and a request could leave. The batch is
+/// counted after that, from the callers who still wait, so a rate limit beneath the layer makes
+/// batches larger. Nobody joins a request that has left, and what a reply has left over is thrown
+/// away.
+///
+/// Once every handle is dropped, the calls that remain are still answered. Then the upstream is
+/// dropped.
+///
+/// # Where the worker runs
+///
+/// `layer` needs no runtime. A call that finds no worker spawns one on its own Tokio runtime, which
+/// must then be driven. A call from a plain thread uses the multi-thread runtime in which `layer`
+/// was called, if there was one. Otherwise it gets [`Runtime`](crate::ErrorKind::Runtime).
+///
+/// The worker stays on a multi-thread runtime for as long as that lives. A current-thread runtime
+/// runs tasks only during `block_on`, so others take the worker over from it:
+///
+/// - A caller on a multi-thread runtime does so at once. Requests in flight may need the old
+///   runtime, so they are dropped and sent again.
+/// - A caller on another current-thread runtime does so if it finds nobody waiting. That lets a
+///   `static` coalescer serve one runtime after another.
+///
+/// If the worker's runtime shuts down, the callers of that moment get `Runtime`. A later call starts
+/// a new worker, which helps if the upstream outlives its runtime. If several runtimes call at the
+/// same time and some may stop first, run the worker on a lasting one with [`pair`](Self::pair).
 pub struct CoalesceLayer<S> {
     settings: Settings,
     /// The name to publish metrics under.
@@ -54,15 +82,19 @@ impl<S> CoalesceLayer<S> {
     /// The most values to ask for in one request. The default is 10,000, which is the most that
     /// TimeLock grants.
     ///
-    /// Throughput cannot exceed this many values a round trip.
+    /// A request takes callers in order of arrival, up to the first who does not fit. Throughput
+    /// cannot exceed this many values a round trip, for each request in flight.
     #[must_use]
     pub const fn max_batch(mut self, max_batch: Count) -> Self {
         self.settings.max_batch = max_batch;
         self
     }
 
-    /// The number of queued callers at which `poll_ready` pends. The default is four times
-    /// [`max_batch`](Self::max_batch). Callers whose request has left do not count.
+    /// The number of queued callers at which `poll_ready` pends. Callers whose request has left
+    /// do not count.
+    ///
+    /// Unless this is set, the queue is full once its callers want four times
+    /// [`max_batch`](Self::max_batch) values, however many or few callers that is.
     ///
     /// A full queue takes `max_queued / max_batch` round trips to drain. Keep that well under the
     /// callers' timeout, or under overload all of them expire in the queue.
@@ -84,7 +116,8 @@ impl<S> CoalesceLayer<S> {
     }
 
     /// Lets a request run on after all its callers have gone, while any handle or future remains.
-    /// Off by default: the request is dropped, as it would be without the layer.
+    /// Its reply then serves nobody, but moves the mark. Off by default: the request is dropped, as
+    /// it would be without the layer, so callers who all time out also get rid of a hung request.
     ///
     /// Turn it on if a connect or a retry beneath the layer can outlast the callers' timeout, and
     /// so would never finish. There must then be a timeout beneath the layer, since nothing else

@@ -17,13 +17,22 @@ use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 /// # Readiness
 ///
 /// `poll_ready` pends while the queue is full, and fails only once the coalescer has closed. It
-/// reserves nothing. A handle that has seen ready stays ready until it calls, and a clone starts
-/// unready.
+/// reserves nothing, so idle clones starve nobody. A handle that has seen ready stays ready until
+/// it calls, a clone starts unready, and a dropped handle leaves nothing behind. A `call` without
+/// `poll_ready` is served all the same.
+///
+/// When a request leaves or a call is cancelled, the room is offered to the handles that have
+/// waited longest. Those are then ready, even if others take the room first. In case they never
+/// call, the worker wakes further handles whenever nobody waits for an answer; these are ready only
+/// if there still is room.
+///
+/// So the queue can exceed [`max_queued`](crate::CoalesceLayer::max_queued) by the handles that are
+/// ready and have yet to call, and by the callers whom a short reply left out.
 ///
 /// # `call` is eager
 ///
-/// `call` takes a place in the queue at once, whether or not its future is polled. The value is
-/// fresh as of the call, not as of the first poll.
+/// `call` takes a place in the queue at once, and keeps it while the future exists, polled or not.
+/// The value is fresh as of the call, not as of the first poll.
 pub struct Coalesce<T = Timestamp> {
     handle: Handle<Arc<Sender>>,
     value: PhantomData<fn() -> T>,
@@ -36,8 +45,12 @@ pub struct Coalesce<T = Timestamp> {
 ///
 /// # Ranges can be short
 ///
-/// A call gets between one value and its count. It gets fewer than it asked for only if it asked
-/// for more than [`max_batch`](crate::CoalesceLayer::max_batch), or than a whole reply held.
+/// A call gets between one value and its count. A reply serves its callers in order of arrival, and
+/// stops at the first who does not fit; that caller and the rest lead the next request. If the very
+/// first caller wants more values than the reply holds, it gets the whole reply. Nobody gets more
+/// than [`max_batch`](crate::CoalesceLayer::max_batch) values.
+///
+/// [`fresh_exact`](Self::fresh_exact) calls until it has them all.
 pub struct CoalesceRanges<T = Timestamp> {
     handle: Handle<Arc<Sender>>,
     value: PhantomData<fn() -> T>,

@@ -1,4 +1,4 @@
-//! The layers, in order. `docs/stacking.md` gives the reasons.
+//! The layers, in order. `docs/production.md` gives the reasons.
 
 use std::num::{NonZeroU32, NonZeroUsize, ParseIntError};
 use std::time::Duration;
