@@ -53,7 +53,7 @@ use crate::{Coalesce, Count, Ordinal, Range, Worker, value};
 /// runs tasks only during `block_on`, so others take the worker over from it:
 ///
 /// - A caller on a multi-thread runtime does so at once. Requests in flight may need the old
-///   runtime, so they are dropped and sent again.
+///   runtime, so they are dropped, even with `finish_abandoned`, and their callers asked for again.
 /// - A caller on another current-thread runtime does so if it finds nobody waiting. That lets a
 ///   `static` coalescer serve one runtime after another.
 ///

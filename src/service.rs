@@ -23,8 +23,8 @@ use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 ///
 /// When a request leaves or a call is cancelled, the room is offered to the handles that have
 /// waited longest. Those are then ready, even if others take the room first. In case they never
-/// call, the worker wakes further handles whenever nobody waits for an answer; these are ready only
-/// if there still is room.
+/// call, the worker wakes further handles whenever it has nobody to send a request for; these are
+/// ready only if there still is room.
 ///
 /// So the queue can exceed [`max_queued`](crate::CoalesceLayer::max_queued) by the handles that are
 /// ready and have yet to call, and by the callers whom a short reply left out.
@@ -75,8 +75,8 @@ impl<T: Ordinal> Coalesce<T> {
     /// Tells the coalescer of a value that is taken: the last one committed before a restart, or
     /// one seen from another process of the same sequence.
     ///
-    /// A request sent after this must be granted higher values, or it fails as
-    /// [`Regressed`](crate::ErrorKind::Regressed). One that is already out is not affected. With
+    /// A call made after this gets a higher value, or else fails as
+    /// [`Regressed`](crate::ErrorKind::Regressed). A request that has left is not affected. With
     /// [`allow_unordered`](crate::CoalesceLayer::allow_unordered), only [`latest`](Self::latest)
     /// changes.
     ///

@@ -99,7 +99,8 @@ impl<T> Line<T> {
     pub(super) fn iter_from(&mut self, from: u64) -> impl Iterator<Item = (u64, &mut T)> {
         let places = &mut self.places[self.start..];
         let skipped = places.partition_point(|&(number, _)| number < from);
-        places[skipped..].iter_mut().filter_map(|(number, entry)| Some((*number, entry.as_mut()?)))
+        let places = places[skipped..].iter_mut().inspect(|_| count_steps(1));
+        places.filter_map(|(number, entry)| Some((*number, entry.as_mut()?)))
     }
 
     pub(super) fn iter_rev(&self) -> impl Iterator<Item = &T> {

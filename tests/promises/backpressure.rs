@@ -165,14 +165,32 @@ fn woken(handles: &[Handle]) -> usize {
 
 #[test]
 fn batches_grow_back_after_offers_that_went_unused() {
-    let mut rig = Rig::queueing(8);
-    let _first: [_; 8] = rig.calls();
-    let handles = [(); 30].map(|()| rig.parked());
+    let mut rig = Rig::with(CoalesceLayer::new().max_queued(limit(20)).max_batch(count(3)));
+    let mut queued = Vec::from(rig.calls::<20>());
+    let handles = [(); 100].map(|()| rig.parked());
     rig.run();
-    assert_eq!(woken(&handles), 8);
-    let _second: [_; 3] = rig.calls();
-    rig.grant(1..=8);
-    assert_eq!(woken(&handles), 8 + 6);
+    assert_eq!(woken(&handles), 3);
+    rig.grant(1..=3);
+    assert_eq!(woken(&handles), 3 + 6);
+
+    // Each cancellation makes an offer. Then each seal leaves the queue empty.
+    queued.truncate(6);
+    for (value, offers) in [(10, 12), (20, 20), (30, 20)] {
+        let before = woken(&handles);
+        queued.extend(rig.calls::<1>());
+        rig.grant(value..=value + 2);
+        assert_eq!(woken(&handles) - before, offers);
+    }
+}
+
+#[test]
+fn handle_is_woken_beside_the_newest_request_if_another_could_leave() {
+    let mut rig = Rig::with(CoalesceLayer::new().max_queued(limit(1)).max_in_flight(limit(4)));
+    let _hangs = rig.call();
+    let [_never_polled, mut next] = [rig.parked(), rig.parked()];
+    rig.run();
+    assert!(next.task.is_woken());
+    assert_ready_ok!(next.poll_ready());
 }
 
 #[test]

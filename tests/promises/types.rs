@@ -1,6 +1,7 @@
 //! The traits that users rely on.
 
 use std::fmt::Debug;
+use std::panic::UnwindSafe;
 use std::rc::Rc;
 
 use tower::Service;
@@ -12,8 +13,8 @@ use crate::support::*;
 // Checked when this compiles. The parameters are neither `Send`, `Sync` nor `Clone`.
 const _: () = {
     struct Local(#[expect(dead_code)] Rc<()>);
-    const fn shareable<T: Clone + Send + Sync + Unpin + Debug + 'static>() {}
-    const fn movable<T: Send + Sync + Unpin + Debug + 'static>() {}
+    const fn shareable<T: Clone + Send + Sync + Unpin + UnwindSafe + Debug + 'static>() {}
+    const fn movable<T: Send + Sync + Unpin + UnwindSafe + Debug + 'static>() {}
     const fn error<T: std::error::Error + Clone + Send + Sync + 'static>() {}
     const fn spawnable<T: Future<Output = ()> + Send + Debug + 'static>() {}
 
