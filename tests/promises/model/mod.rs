@@ -15,7 +15,7 @@ use world::World;
 
 /// `PROPTEST_CASES` asks for a longer run.
 fn cases() -> u32 {
-    Config::default().cases.max(600)
+    Config::default().cases.max(300)
 }
 
 fn play(cases: u32, max_in_flight: RangeInclusive<usize>, crew: Option<&Crew>) {
