@@ -15,7 +15,7 @@ fn serve(worker: &mut Worker<Upstream>, mut call: ResponseFuture<u64>) -> Result
 
 #[test]
 fn call_racing_a_seal_on_another_lane_is_fresh_and_keeps_its_place() {
-    model(|layer| {
+    model_with_preemptions(4, |layer| {
         let (oracle, mut clock, mut worker) = pair(layer);
         let a = clock.call(());
         let (mut other, other_client) = (clock.clone(), oracle.clone());
@@ -32,7 +32,7 @@ fn call_racing_a_seal_on_another_lane_is_fresh_and_keeps_its_place() {
 
 #[test]
 fn calls_on_two_lanes_fill_the_queue_exactly() {
-    model(|layer| {
+    model_with_preemptions(4, |layer| {
         let (_, mut clock, _worker) = pair(layer.max_queued(NonZeroUsize::new(2).unwrap()));
         let mut other = clock.clone();
         // The cancellation moves the number of the call that fills the queue.
@@ -47,7 +47,7 @@ fn calls_on_two_lanes_fill_the_queue_exactly() {
 
 #[test]
 fn answer_racing_its_cancellation_is_counted_once_and_reaches_no_later_call() {
-    model(|layer| {
+    model_with_preemptions(4, |layer| {
         let (oracle, mut clock, mut worker) = pair(layer);
         let (a, b) = (clock.call(()), clock.call(()));
         let canceller = thread::spawn(|| drop(a));
@@ -67,7 +67,7 @@ fn answer_racing_its_cancellation_is_counted_once_and_reaches_no_later_call() {
 
 #[test]
 fn page_is_not_wiped_while_a_future_holds_it() {
-    model(|layer| {
+    model_with_preemptions(4, |layer| {
         let (_, mut clock, mut worker) = pair(layer);
         let (mut a, b) = (clock.call(()), clock.call(()));
         assert_eq!(serve(&mut worker, b).unwrap(), 2);
@@ -80,7 +80,7 @@ fn page_is_not_wiped_while_a_future_holds_it() {
 
 #[test]
 fn answer_is_read_whole() {
-    model(|layer| {
+    model_with_preemptions(4, |layer| {
         let (oracle, mut clock, mut worker) = pair(layer);
         oracle.take(6);
         let mut call = clock.call(());
@@ -93,7 +93,7 @@ fn answer_is_read_whole() {
 
 #[test]
 fn observe_racing_a_seal_binds_every_later_call_and_no_request_that_has_left() {
-    model(|layer| {
+    model_with_preemptions(4, |layer| {
         let (oracle, mut clock, mut worker) = pair(layer);
         let earlier = clock.call(());
         let (mut other, oracle) = (clock.clone(), oracle.clone());
@@ -113,7 +113,7 @@ fn observe_racing_a_seal_binds_every_later_call_and_no_request_that_has_left() {
 
 #[test]
 fn call_racing_a_regression_gets_no_value_once_that_closes_the_layer() {
-    model(|layer| {
+    model_with_preemptions(4, |layer| {
         let (_, mut clock, mut worker) = pair(layer.close_on_regression(true));
         clock.observe(1);
         let refused = clock.call(());

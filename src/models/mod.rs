@@ -23,9 +23,10 @@ use crate::{Coalesce, CoalesceLayer, Count, Error, ErrorKind, Range, Worker};
 
 type Layer = CoalesceLayer<Upstream>;
 
-/// Runs a model with one request in flight, and with two.
+/// Runs a model with one request in flight, and with two. Where the worker has a thread of its
+/// own, a third preemption takes many minutes.
 fn model(body: fn(Layer)) {
-    model_with_preemptions(3, body);
+    model_with_preemptions(2, body);
 }
 
 /// `LOOM_MAX_PREEMPTIONS` overrides the bound.

@@ -33,20 +33,20 @@ fn drive_once(mut task: Task) {
 
 #[test]
 fn racing_first_calls_start_one_worker() {
-    // A third preemption takes minutes.
-    model_with_preemptions(2, |layer| {
-        let (_, clock) = layered(layer);
-        let spawns = Arc::new(AtomicU64::new(0));
-        let call = |clock: Coalesce<u64>, spawns: Arc<AtomicU64>| {
-            enter(CurrentThread(0), move |task| {
-                assert_eq!(spawns.fetch_add(1, SeqCst), 0, "a second worker");
-                drive(task);
-            });
-            fresh(&clock)
+    model_with_preemptions(3, |layer| {
+        let (_, mut clock) = layered(layer);
+        let mut other = clock.clone();
+        let caller = thread::spawn(move || (enter_resting(), other.call(())));
+        let (own_task, mut own) = (enter_resting(), clock.call(()));
+        let (their_task, mut theirs) = caller.join().unwrap();
+
+        let tasks = [own_task, their_task].map(|slot| slot.lock().unwrap().take());
+        let ([Some(mut task), None] | [None, Some(mut task)]) = tasks else {
+            panic!("not one worker")
         };
-        let args = (clock.clone(), spawns.clone());
-        let other = thread::spawn(move || call(args.0, args.1));
-        assert_ne!(call(clock, spawns), other.join().unwrap());
+        assert!(poll_once(&mut task).is_pending());
+        let values = [&mut own, &mut theirs].map(|call| poll_once(call).map(Result::unwrap));
+        assert!(matches!(values, [Poll::Ready(a), Poll::Ready(b)] if a != b));
     });
 }
 
@@ -114,7 +114,7 @@ fn multi_thread_caller_takes_over_from_a_runtime_in_its_last_turn() {
 
 #[test]
 fn worker_ends_up_on_the_multi_thread_runtime_when_both_kinds_race_to_call() {
-    model_with_preemptions(2, |layer| {
+    model(|layer| {
         let (_, mut clock) = layered(layer);
         let mut other = clock.clone();
         let caller = thread::spawn(move || (enter_resting(), other.call(())));

@@ -51,6 +51,10 @@ impl<W: Waiter> Batch<W> {
         Some(waiter)
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.waiters.shrink(self.len());
+    }
+
     pub(super) fn merge(&mut self, other: &mut Self) {
         self.waiters.merge(&mut other.waiters);
         self.values += std::mem::take(&mut other.values);

@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 
 /// Room for this many entries is never given back, so that ordinary bursts allocate nothing.
-pub(super) const RETAINED: usize = 2048;
+const RETAINED: usize = 2048;
 
 /// An entry that leaves leaves a gap. Gaps are closed once they outnumber the entries, so memory
 /// follows the number of entries, at a constant cost for each.
@@ -124,13 +124,16 @@ impl<T> Line<T> {
         Some(&mut self.places[index].1)
     }
 
-    /// Also gives back what a spike has left.
+    /// Gives back what a spike has left, keeping room for about `entries`.
+    pub(super) fn shrink(&mut self, entries: usize) {
+        shrink(&mut self.places, entries);
+    }
+
     fn compact(&mut self) {
-        if self.places.len() > 2 * self.len {
+        let used = self.places.len();
+        if used > 2 * self.len {
             self.close_gaps();
-            if self.places.capacity() > RETAINED.max(4 * self.len) {
-                self.places.shrink_to(RETAINED.max(2 * self.len));
-            }
+            self.shrink(used);
         }
     }
 
@@ -138,6 +141,13 @@ impl<T> Line<T> {
         count_steps(self.places.len());
         self.places.drain(..mem::take(&mut self.start));
         self.places.retain(|(_, entry)| entry.is_some());
+    }
+}
+
+/// Leaves a margin, so that batches which vary in size do not reallocate.
+pub(super) fn shrink<T>(buffer: &mut Vec<T>, entries: usize) {
+    if buffer.capacity() > RETAINED.max(4 * entries) {
+        buffer.shrink_to(RETAINED.max(entries));
     }
 }
 

@@ -193,6 +193,22 @@ fn hold_ends_128_turns_after_the_last_answer_was_collected() {
 }
 
 #[test]
+fn hold_leaves_callers_in_peace_for_25_nanoseconds_each() {
+    for (nanoseconds, turns) in [(0, 1), (1_000, 3), (2_500, 1)] {
+        let mut rig = Rig::answered(101);
+        rig.come_back(1);
+        rig.turn();
+        rig.come_back(100);
+        assert_eq!(rig.hold(|_| pass(Duration::from_nanos(nanoseconds))), turns);
+    }
+}
+
+#[test]
+fn caller_who_is_alone_is_not_left_in_peace() {
+    assert_eq!(Rig::answered(1000).hold(|_| pass(Duration::from_nanos(1))), 2);
+}
+
+#[test]
 fn hold_ends_once_it_has_lasted_a_round_trip() {
     let slowly = |rig: &mut Rig| {
         pass(ROUND_TRIP / 3);
