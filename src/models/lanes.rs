@@ -17,7 +17,7 @@ fn serve(worker: &mut Worker<Upstream>, mut call: ResponseFuture<u64>) -> Result
 fn call_racing_a_seal_on_another_lane_is_fresh_and_keeps_its_place() {
     model_with_preemptions(4, |layer| {
         let (oracle, mut clock, mut worker) = pair(layer);
-        let a = clock.call(());
+        let (_flushes, a) = (clock.call(()), clock.call(()));
         let (mut other, other_client) = (clock.clone(), oracle.clone());
         let caller = thread::spawn(move || (other_client.take(1), other.call(()), other.call(())));
         let b = clock.call(());
@@ -27,6 +27,20 @@ fn call_racing_a_seal_on_another_lane_is_fresh_and_keeps_its_place() {
 
         let [a, b, c, d, e] = [a, b, c, d, e].map(|call| serve(&mut worker, call).unwrap());
         assert!(a < b && b < e && taken < c && a < c && c < d && d < e && b != c && b != d);
+    });
+}
+
+#[test]
+fn call_racing_the_worker_to_sleep_is_seen_or_wakes_it() {
+    model_with_preemptions(4, |layer| {
+        let (_, mut clock, worker) = pair(layer);
+        // Never polled, since that would flush its lane.
+        let _earlier = clock.call(());
+        let caller = thread::spawn(move || (clock.call(()), clock));
+        let mut worker = tokio_test::task::spawn(worker);
+        assert!(worker.poll().is_pending());
+        let (_call, clock) = caller.join().unwrap();
+        assert!(worker.is_woken() || clock.stats().queued == 0);
     });
 }
 

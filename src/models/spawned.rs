@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use tower_layer::Layer as _;
 
 use super::*;
-use crate::worker::runtime::Id::{CurrentThread, MultiThread};
+use crate::worker::runtime::Id::{self, CurrentThread, MultiThread};
 use crate::worker::runtime::{Task, enter};
 
 fn layered(layer: Layer) -> (Arc<Oracle>, Coalesce<u64>) {
@@ -52,17 +52,19 @@ fn racing_first_calls_start_one_worker() {
 
 #[test]
 fn call_racing_a_shutdown_resolves_and_a_later_one_is_served() {
-    model(|layer| {
+    fn race(layer: Layer, runtime: Id) {
         let (oracle, mut clock) = layered(layer);
-        enter(CurrentThread(0), drive_once);
+        enter(runtime, drive_once);
         drop(clock.call(()));
-        enter(CurrentThread(0), drive);
+        enter(runtime, drive);
         if let Err(error) = block_on(clock.fresh()) {
             assert_eq!(error.kind(), ErrorKind::Runtime);
             fresh(&clock);
         }
         oracle.assert_within_limit();
-    });
+    }
+    model(|layer| race(layer, CurrentThread(0)));
+    model(|layer| race(layer, MultiThread(0)));
 }
 
 #[test]
