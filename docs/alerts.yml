@@ -76,3 +76,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Over 1% of the requests of {{ $labels.name }} outlast all their callers."
+
+      # How an outage shows if callers give up before the store does: no request lives to fail.
+      - alert: CoalesceMostRequestsAbandoned
+        expr: rate(coalesce_abandoned_requests_total[5m]) / rate(coalesce_requests_total[5m]) > 0.5
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "Most requests of {{ $labels.name }} outlast all their callers."

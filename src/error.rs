@@ -147,13 +147,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.describe(f)?;
-        if f.alternate() {
-            // Not `causes`: a wrapper that `source` skips prints the same message as its content.
-            for source in iter::successors(error::Error::source(self), |error| error.source()) {
-                write!(f, ": {source}")?;
-            }
-        }
-        Ok(())
+        write_sources(self, f)
     }
 }
 
@@ -175,6 +169,21 @@ impl error::Error for Error {
             }
             _ => None,
         }
+    }
+}
+
+/// The messages of an error's sources, less any that the one before has quoted already.
+pub(crate) fn sources(error: &dyn error::Error) -> Option<String> {
+    let messages =
+        iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
+    messages.reduce(|all, next| if all.ends_with(&next) { all } else { all + ": " + &next })
+}
+
+/// What `{:#}` adds to an error's own message.
+pub(crate) fn write_sources(error: &dyn error::Error, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match f.alternate().then(|| sources(error)).flatten() {
+        Some(sources) => write!(f, ": {sources}"),
+        None => Ok(()),
     }
 }
 

@@ -144,3 +144,18 @@ tests:
           - exp_labels: { name: sick, severity: warning }
             exp_annotations:
               summary: "Over 1% of the requests of sick outlast all their callers."
+
+  - name: an outage behind short deadlines pages
+    interval: 1m
+    input_series:
+      - { series: 'coalesce_abandoned_requests_total{name="down"}', values: 0+99x20 }
+      - { series: 'coalesce_requests_total{name="down"}', values: 0+100x20 }
+      - { series: 'coalesce_abandoned_requests_total{name="slow"}', values: 0+40x20 }
+      - { series: 'coalesce_requests_total{name="slow"}', values: 0+100x20 }
+    alert_rule_test:
+      - alertname: CoalesceMostRequestsAbandoned
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { name: down, severity: page }
+            exp_annotations:
+              summary: "Most requests of down outlast all their callers."

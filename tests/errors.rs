@@ -80,3 +80,13 @@ async fn a_regression_is_seen_at_any_depth() {
     );
     assert!(!closed(failed(WrongPassword).await).await.is_regression());
 }
+
+#[tokio::test]
+async fn long_form_does_not_repeat_a_cause_that_its_wrapper_quotes() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("refused: {0}")]
+    struct Quoting(#[source] WrongPassword);
+
+    let error = failed(Quoting(WrongPassword)).await;
+    assert_eq!(format!("{error:#}"), "upstream request failed: refused: wrong password");
+}

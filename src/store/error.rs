@@ -18,12 +18,7 @@ pub struct Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        if f.alternate() {
-            for source in iter::successors(error::Error::source(self), |error| error.source()) {
-                write!(f, ": {source}")?;
-            }
-        }
-        Ok(())
+        crate::error::write_sources(self, f)
     }
 }
 

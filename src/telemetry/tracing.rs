@@ -166,9 +166,7 @@ pub(crate) fn panicked_in_drop(panic: Panic) {
 
 /// The whole chain of sources, since not every subscriber follows it.
 fn cause(error: &Error) -> Option<field::DisplayValue<String>> {
-    let sources = std::iter::successors(std::error::Error::source(error), |error| error.source());
-    let chain = sources.map(ToString::to_string).reduce(|chain, next| chain + ": " + &next);
-    chain.map(field::display)
+    crate::error::sources(error).map(field::display)
 }
 
 fn quietly(f: impl FnOnce()) {

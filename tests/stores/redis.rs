@@ -123,7 +123,7 @@ async fn wrong_password_fails_at_once_and_keeps_its_type() {
     let error = CoalesceLayer::new().layer(redis).fresh().await.unwrap_err();
     assert_eq!(error.find::<RedisError>().unwrap().kind(), redis::ErrorKind::AuthenticationFailed);
 
-    fails_at_once(&Redis::new(&site.port.url("redis"), "clock").unwrap(), "NOAUTH").await;
+    fails_at_once(&Redis::new(&site.port.url("redis"), "clock").unwrap(), "needs a password").await;
 }
 
 #[tokio::test]

@@ -83,6 +83,9 @@ fn classify(error: RedisError, what: String) -> Failure {
     if error.is_io_error() {
         return Failure::connection("connection failed", error);
     }
+    if error.code() == Some("NOAUTH") {
+        return Failure::permanent("the server needs a password in the URL").because(error);
+    }
     let is_crowded = error.detail().is_some_and(|text| text.starts_with("max number of clients"));
     let kind = match error.code() {
         Some("BUSY" | "LOADING" | "MISCONF" | "NOREPLICAS" | "OOM" | "TRYAGAIN") => {
