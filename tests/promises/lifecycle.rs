@@ -69,3 +69,12 @@ fn closed_worker_stays_finished_and_its_handles_do_not_keep_its_task() {
         assert!(!task.is_held());
     }
 }
+
+#[test]
+fn range_handle_reports_on_the_same_coalescer() {
+    let rig = Rig::new();
+    let (ranges, _call) = (rig.clock.ranges(), rig.call());
+    assert_eq!((ranges.stats().queued, ranges.is_closed()), (1, false));
+    drop(rig.worker);
+    assert!(ranges.is_closed());
+}

@@ -309,3 +309,50 @@ fn steady_calls_allocate_nothing_on_tokio() {
         }
     }
 }
+
+#[test]
+fn waiter_takes_at_most_256_bytes_when_most_of_its_neighbours_cancel() {
+    const SURVIVORS: usize = 1_000;
+    let mut rig = Rig::new();
+    let _in_flight = rig.in_flight();
+    let mut survivors = Vec::with_capacity(SURVIVORS);
+    let heap = measure(|| {
+        for _ in 0..SURVIVORS {
+            let [survivor, ..] = [(); 40].map(|()| enqueue(&mut rig.clock));
+            survivors.push(survivor);
+        }
+    });
+    let bytes = heap.bytes_current as usize / SURVIVORS + size_of::<ResponseFuture>();
+    assert!(bytes <= 256, "{bytes} bytes");
+
+    // Their cells were used many times over.
+    rig.grant(1..=1);
+    rig.grant(2..=1 + SURVIVORS as u64);
+    assert!(survivors.into_iter().map(collect).eq(2..=1 + SURVIVORS as u64));
+}
+
+#[test]
+fn memory_is_given_back_after_a_spike_of_calls_that_were_never_polled() {
+    let layer = CoalesceLayer::new().max_batch(count(SPIKE as u32)).regroup(false);
+    let mut rig = Rig::with(layer);
+    let _in_flight = rig.in_flight();
+    assert_given_back(|| {
+        let calls: Vec<_> = (0..SPIKE).map(|_| rig.clock.call(())).collect();
+        rig.grant(0..=0);
+        rig.grant(1..=SPIKE as u64);
+        assert!(calls.into_iter().map(collect).eq(1..=SPIKE as u64));
+    });
+}
+
+#[test]
+fn everything_is_freed_with_the_last_handle_future_and_worker() {
+    let heap = measure(|| {
+        let (mut clock, mut worker) = CoalesceLayer::new().pair(Counter::default());
+        let answered = enqueue(&mut clock);
+        assert_pending!(worker.poll_unpin(&mut cx()));
+        let _failed = enqueue(&mut clock);
+        drop((clock, worker));
+        assert_eq!(collect(answered), 1);
+    });
+    assert_eq!(heap.bytes_current, 0);
+}

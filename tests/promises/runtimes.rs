@@ -192,3 +192,25 @@ fn pair_runs_on_another_executor_with_an_upstream_that_is_not_send() {
     pool.run();
     block_on(worker);
 }
+
+#[test]
+fn worker_stays_with_a_call_that_waits_on_another_current_thread_runtime() {
+    let (_upstream, service) = Script::new();
+    let clock = CoalesceLayer::new().layer(service);
+    let runtimes = [runtime(), runtime()];
+    let _calls = runtimes.each_ref().map(|runtime| call_on(runtime, &clock));
+    assert_eq!(runtimes.map(|runtime| runtime.metrics().num_alive_tasks()), [1, 0]);
+}
+
+#[test]
+fn abandoned_request_moves_with_the_worker_between_current_thread_runtimes() {
+    let (upstream, service) = Script::new();
+    let clock = CoalesceLayer::new().finish_abandoned(true).layer(service);
+    let (old, new) = (runtime(), runtime());
+    drop(call_on(&old, &clock));
+    let _call = call_on(&new, &clock);
+    assert_eq!(upstream.counts(), [1]);
+    upstream.grant(7..=7);
+    new.block_on(yield_now());
+    assert_eq!(clock.latest(), Some(7));
+}
