@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+type Spawn = Box<dyn Fn(Task) + Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Id {
@@ -16,7 +17,7 @@ pub(crate) enum Id {
 #[derive(Clone)]
 pub(crate) struct Runtime {
     id: Id,
-    spawn: Arc<AssertUnwindSafe<Box<dyn Fn(Task) + Send + Sync>>>,
+    spawn: Arc<AssertUnwindSafe<Spawn>>,
 }
 
 loom::thread_local!(static CURRENT: RefCell<Option<Runtime>> = RefCell::new(None));
