@@ -27,3 +27,17 @@ impl Pacing {
         ((self.calls_per_request / max_in_flight as f64) as usize).max(1)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_request_moves_the_average_by_a_quarter_and_a_stall_counts_as_twice_the_usual() {
+        for (calls, batch_size) in [(0, 75), (400, 100), (1_000_000, 125)] {
+            let mut pacing = Pacing { calls_per_request: 400.0 };
+            pacing.record(calls, 4);
+            assert_eq!(pacing.batch_size(2, 4), batch_size);
+        }
+    }
+}

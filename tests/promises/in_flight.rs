@@ -286,3 +286,29 @@ fn memory_stays_flat_beside_a_request_that_hangs_for_ever() {
     let growth = measure(|| serve(6_000)).bytes_current;
     assert!(growth < 1_024, "{growth} bytes");
 }
+
+/// Has two slots, is used to many calls a round trip, and has one request out.
+fn paced() -> (Rig, Vec<Call>) {
+    let mut rig = Rig::several(2, CoalesceLayer::new().regroup(false));
+    let mut calls = vec![rig.in_flight()];
+    rig.upstream.set_ready(false);
+    for request in 0..20 {
+        calls.extend(rig.calls::<100>());
+        rig.grant_to(request, 1000 * request as u64..=1000 * request as u64 + 999);
+        rig.upstream.set_ready(true);
+        rig.run();
+        rig.upstream.set_ready(false);
+    }
+    rig.upstream.set_ready(true);
+    calls.push(rig.in_flight());
+    assert_eq!((rig.upstream.alive(), rig.stats().queued), (vec![20], 1));
+    (rig, calls)
+}
+
+#[test]
+fn request_waits_for_no_more_calls_once_the_last_handle_has_gone() {
+    let (Rig { clock, upstream, mut worker }, _calls) = paced();
+    drop(clock);
+    worker.run();
+    assert_eq!(upstream.alive(), [20, 21]);
+}

@@ -280,6 +280,15 @@ fn nothing_is_held_while_many_older_answers_lie_uncollected() {
 }
 
 #[test]
+fn cancelled_calls_are_not_taken_for_uncollected_answers() {
+    let mut rig = Rig::new(CoalesceLayer::new(), 8);
+    (0..8).for_each(|_| drop(rig.clock.call(())));
+    rig.call(1);
+    rig.reply();
+    assert_eq!(rig.asked_for(), None);
+}
+
+#[test]
 fn hold_does_not_wait_for_an_older_answer() {
     let mut rig = Rig::new(CoalesceLayer::new(), 1);
     rig.call(16);
