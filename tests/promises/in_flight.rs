@@ -312,3 +312,13 @@ fn request_waits_for_no_more_calls_once_the_last_handle_has_gone() {
     worker.run();
     assert_eq!(upstream.alive(), [20, 21]);
 }
+
+#[test]
+fn lone_call_does_not_wait_for_a_request_that_was_overtaken() {
+    let (mut rig, mut calls) = paced();
+    calls.extend(rig.calls::<100>());
+    rig.run();
+    rig.grant_to(21, 50_000..=50_999);
+    let _lone = rig.in_flight();
+    assert_eq!(rig.upstream.alive(), [20, 22]);
+}
