@@ -1,8 +1,7 @@
 //! Connections that serve one request at a time.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use super::error::{Failure, is_reusable};
+use crate::util::sync::Mutex;
 
 /// A request takes its connection out, and puts it back only once it was answered. So whatever
 /// becomes of a request, no other can read its reply.
@@ -16,7 +15,7 @@ impl<C> Pool<C> {
     where
         F: Future<Output = Result<C, Failure>>,
     {
-        let idle = self.idle().pop();
+        let idle = self.0.lock().pop();
         let reused = idle.is_some();
         let connection = match idle {
             Some(connection) => connection,
@@ -24,10 +23,6 @@ impl<C> Pool<C> {
             None => Box::pin(connect()).await?,
         };
         Ok(Lease { connection, reused, suspicion: Suspicion(Some(self)) })
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<C>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -46,7 +41,7 @@ pub(super) struct Lease<'a, C> {
 impl<C> Lease<'_, C> {
     pub(super) fn finish<R>(mut self, result: Result<R, Failure>) -> Result<R, Failure> {
         if let Some(pool) = self.suspicion.0.take_if(|_| is_reusable(&result)) {
-            pool.idle().push(self.connection);
+            pool.0.lock().push(self.connection);
         }
         result.map_err(|failure| failure.on_connection(self.reused))
     }
@@ -58,6 +53,6 @@ struct Suspicion<'a, C>(Option<&'a Pool<C>>);
 
 impl<C> Drop for Suspicion<'_, C> {
     fn drop(&mut self) {
-        let _closed_after_unlocking = self.0.map(|pool| std::mem::take(&mut *pool.idle()));
+        let _closed_after_unlocking = self.0.map(|pool| std::mem::take(&mut *pool.0.lock()));
     }
 }

@@ -1,6 +1,5 @@
 //! What the `tracing` feature records.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
@@ -8,6 +7,7 @@ use tracing::{Level, Span, field};
 
 use crate::error::{Error, ErrorKind};
 use crate::util::clock;
+use crate::util::sync::Mutex;
 use crate::util::unwind::{Panic, contain};
 use crate::value::{Count, Grant};
 
@@ -33,13 +33,13 @@ pub(crate) struct Origins(Mutex<Vec<Option<Origin>>>);
 
 impl Origins {
     pub(crate) fn set(&self, index: usize, len: usize, origin: Origin) {
-        let mut origins = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut origins = self.0.lock();
         origins.resize_with(len, || None);
         origins[index] = Some(origin);
     }
 
     pub(crate) fn take(&self, index: usize) -> Option<Origin> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get_mut(index)?.take()
+        self.0.lock().get_mut(index)?.take()
     }
 }
 

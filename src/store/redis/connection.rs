@@ -1,7 +1,7 @@
 //! One connection for all requests. The client pairs each reply with its request, even after a
 //! future was dropped.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisError};
@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use super::url::Config;
 use crate::store::cluster::Node;
 use crate::store::error::{Failure, Kind, is_reusable};
+use crate::util::sync::{Mutex, MutexGuard};
 
 pub(super) type Server = Node<Config, Slot>;
 
@@ -20,7 +21,7 @@ pub(super) struct Slot(Mutex<Arc<OnceCell<Connection>>>);
 
 impl Slot {
     fn current(&self) -> MutexGuard<'_, Arc<OnceCell<Connection>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
