@@ -126,13 +126,7 @@
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
 // Each module imports only from those below it.
-#[cfg(any(
-    feature = "etcd",
-    feature = "postgres",
-    feature = "redis",
-    feature = "timelock",
-    feature = "tls"
-))]
+#[cfg(feature = "store")]
 pub mod store;
 
 mod layer;
