@@ -56,6 +56,15 @@ impl FromStr for Count {
     }
 }
 
+/// An integer literal with no suffix is an `i32`.
+impl TryFrom<i32> for Count {
+    type Error = RangeError;
+
+    fn try_from(count: i32) -> Result<Self, RangeError> {
+        Self::checked(count.into())
+    }
+}
+
 impl TryFrom<u32> for Count {
     type Error = RangeError;
 

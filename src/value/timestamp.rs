@@ -1,8 +1,12 @@
 use std::fmt;
 use std::str::FromStr;
+use std::time::{Duration, SystemTime};
 
 use super::RangeError;
 use super::number::Number;
+
+/// The bits of a hybrid timestamp that count within a millisecond.
+const LOGICAL_BITS: u32 = 18;
 
 /// A logical timestamp: a `u64` whose only meaning is its order.
 ///
@@ -30,6 +34,33 @@ impl Timestamp {
     pub const fn get(self) -> u64 {
         self.0
     }
+
+    /// The millisecond in which a hybrid timestamp was granted, by the server's clock.
+    ///
+    /// A hybrid timestamp holds the milliseconds since 1970 above its lowest 18 bits. PD grants
+    /// those, and so does a store with `hybrid(true)`. For any other, the result means nothing.
+    /// A counter that is ahead of the clock gives a later time than the true one.
+    pub fn hybrid_time(self) -> SystemTime {
+        // At most the year 4199, which `SystemTime` can hold.
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.0 >> LOGICAL_BITS)
+    }
+
+    /// The lowest [hybrid timestamp](Self::hybrid_time) of the millisecond in which `time` lies.
+    /// `None` before 1970, and from late in the year 4199.
+    ///
+    /// ```
+    /// use std::time::{Duration, SystemTime};
+    /// use tower_coalesce::Timestamp;
+    ///
+    /// let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);
+    /// let cutoff = Timestamp::from_hybrid_time(time).unwrap();
+    /// assert_eq!(cutoff.get(), 445_644_800_000_000_000);
+    /// assert_eq!(cutoff.hybrid_time(), time);
+    /// ```
+    pub fn from_hybrid_time(time: SystemTime) -> Option<Self> {
+        let millis = time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_millis();
+        u64::try_from(millis << LOGICAL_BITS).ok().map(Self)
+    }
 }
 
 impl Number for Timestamp {
@@ -49,6 +80,15 @@ impl FromStr for Timestamp {
 
     fn from_str(text: &str) -> Result<Self, RangeError> {
         Self::parse(text)
+    }
+}
+
+/// An integer literal with no suffix is an `i32`.
+impl TryFrom<i32> for Timestamp {
+    type Error = RangeError;
+
+    fn try_from(value: i32) -> Result<Self, RangeError> {
+        Self::checked(value.into())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::num::NonZeroU32;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tower_coalesce::{Count, Ordinal, Range, RangeError, Timestamp};
 
@@ -31,6 +32,34 @@ fn timestamp_is_its_number() {
     assert_eq!((timestamp.get(), u64::from(timestamp), timestamp.to_ordinal()), (7, 7, 7));
     assert_eq!(Timestamp::from_ordinal(7), Some(Timestamp::new(7)));
     assert_eq!(format!("{timestamp:03}"), "007");
+}
+
+#[test]
+fn hybrid_timestamp_is_milliseconds_above_18_bits() {
+    let at = |micros| UNIX_EPOCH + Duration::from_micros(micros);
+    let values = [0, 262_143, 262_144, 5 * 262_144 + 7].map(Timestamp::new);
+    assert_eq!(values.map(Timestamp::hybrid_time), [0, 0, 1_000, 5_000].map(at));
+    let lowest = [0, 999, 1_000, 5_999].map(|micros| Timestamp::from_hybrid_time(at(micros)));
+    assert_eq!(lowest, [0, 0, 262_144, 5 * 262_144].map(|value| Some(Timestamp::new(value))));
+}
+
+#[test]
+fn time_that_no_hybrid_timestamp_has_is_none() {
+    let last = Timestamp::new(u64::MAX).hybrid_time();
+    assert_eq!(Timestamp::from_hybrid_time(last), Some(Timestamp::new(u64::MAX - 262_143)));
+    let millisecond = Duration::from_millis(1);
+    let farthest = UNIX_EPOCH.checked_add(Duration::from_secs(i64::MAX as u64));
+    for time in [UNIX_EPOCH - millisecond, last + millisecond].into_iter().chain(farthest) {
+        assert_eq!(Timestamp::from_hybrid_time(time), None);
+    }
+}
+
+#[test]
+fn bare_literals_convert() {
+    assert_eq!(Timestamp::try_from(5), Ok(Timestamp::new(5)));
+    assert_eq!(Count::try_from(5), Ok(count(5)));
+    refused(Timestamp::try_from(-5), "timestamp is negative");
+    refused(Count::try_from(-5), "count is negative");
 }
 
 #[test]
