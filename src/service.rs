@@ -104,6 +104,22 @@ impl<T> Coalesce<T> {
         self.handle.sender.is_closed()
     }
 
+    /// Whether this is the only handle, no call waits, and no request is in flight. Dropping it
+    /// then ends the coalescer: a future that remains has its answer already.
+    ///
+    /// That stays true for as long as nobody uses this handle. No reply can close the coalescer
+    /// in that time either, so ask [`is_closed`](Self::is_closed) after this.
+    #[cfg(feature = "sequences")]
+    #[allow(dead_code)]
+    pub(crate) fn is_unused(&self) -> bool {
+        if Arc::strong_count(&self.handle.sender) > 1 {
+            return false;
+        }
+        // Makes visible the calls of the handles that have been dropped.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        matches!(self.stats(), Stats { queued: 0, in_flight: 0, .. })
+    }
+
     pub(crate) fn new(sender: Sender) -> Self {
         Self { handle: Handle::new(Arc::new(sender)), value: PhantomData }
     }
@@ -213,5 +229,38 @@ impl<T> fmt::Debug for Coalesce<T> {
 impl<T> fmt::Debug for CoalesceRanges<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CoalesceRanges").finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, feature = "sequences", not(coalesce_loom)))]
+mod tests {
+    use tokio_test::task;
+    use tower_test::mock;
+
+    use super::*;
+    use crate::CoalesceLayer;
+
+    #[test]
+    fn unused_means_no_other_handle_no_waiting_call_and_no_request() {
+        let (upstream, mut requests) = mock::pair::<Count, Range>();
+        let (clock, worker) = CoalesceLayer::new().pair(upstream);
+        let mut worker = task::spawn(worker);
+        assert!(clock.is_unused());
+
+        let ranges = clock.ranges();
+        assert!(!clock.is_unused());
+        drop(ranges);
+
+        let _outlives_its_handle = clock.clone().call(());
+        assert!(!clock.is_unused(), "the call is queued");
+        assert!(worker.poll().is_pending());
+        assert!(!clock.is_unused(), "its request is in flight");
+
+        let (count, reply) = tokio_test::block_on(requests.next_request()).unwrap();
+        reply.send_response(Range::starting_at(Timestamp::new(1), count).unwrap());
+        assert!(worker.poll().is_pending());
+        assert!(clock.is_unused());
+        drop(clock);
+        assert!(worker.poll().is_ready());
     }
 }
