@@ -2,12 +2,20 @@
 
 use super::error::Failure;
 
+/// What comes before a secret, in the connection strings of any client.
+const SECRET_MARKS: [&str; 8] =
+    ["pass=", "passwd=", "password=", "password:", "pwd=", "auth=", "secret=", "token="];
+/// What people write between parameters, rightly or not.
+pub(super) const SEPARATORS: [char; 6] = ['&', ';', '?', '#', ',', ' '];
+
 /// The parts of `scheme://user:password@location?query`, still percent-encoded.
 pub(super) struct Url<'a> {
     /// In lower case.
     pub(super) scheme: String,
     pub(super) user: Option<&'a str>,
     pub(super) password: Option<&'a str>,
+    /// Whether a colon follows the user, even if no password does.
+    pub(super) has_colon: bool,
     /// The hosts and the path, without a slash at the end.
     pub(super) location: &'a str,
     pub(super) query: &'a str,
@@ -30,10 +38,19 @@ impl<'a> Url<'a> {
         if credentials.split_once('@').is_some_and(|(_, between)| between.contains('/')) {
             return Err(Failure::bad_url("write an @ in the password or the path as %40"));
         }
+        // In `host:1/db&password=a@b`, the `@` is a password's own, and `b` is no host.
+        let is_secret = |piece: &str| SECRET_MARKS.iter().any(|mark| piece.starts_with(mark));
+        if credentials.to_ascii_lowercase().split(SEPARATORS).skip(1).any(is_secret) {
+            return Err(Failure::bad_url(
+                "start its parameters with ?NAME=, or write an = in the password as %3D",
+            ));
+        }
+        let has_colon = credentials.contains(':');
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let [user, password] = [user, password].map(|text| (!text.is_empty()).then_some(text));
         let location = location.trim_end_matches('/');
-        Ok(Self { scheme: scheme.to_ascii_lowercase(), user, password, location, query })
+        let scheme = scheme.to_ascii_lowercase();
+        Ok(Self { scheme, user, password, has_colon, location, query })
     }
 
     pub(super) fn parameters(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
@@ -61,7 +78,21 @@ pub(super) fn scheme(text: &str) -> Option<&str> {
     scheme.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'+').then_some(scheme)
 }
 
-/// Whether `text` can be the name of a parameter, and so is safe to print.
+/// Whether `text` has swallowed a password, or a whole URL, for want of the right separator.
+pub(super) fn holds_secret(text: &str) -> bool {
+    let text = text.to_ascii_lowercase().replace(char::is_whitespace, "");
+    text.contains("://") || SECRET_MARKS.iter().any(|mark| text.contains(mark))
+}
+
+/// Whether a socket's path has swallowed credentials or parameters. Every error would show them.
+pub(super) fn is_mangled_path(path: &str) -> bool {
+    let follows = |first: &[char], second| {
+        path.split_once(first).is_some_and(|(_, rest)| rest.contains::<char>(second))
+    };
+    holds_secret(path) || follows(&[':'], '@') || follows(&SEPARATORS, '=')
+}
+
+/// Whether `text` can be the name of a parameter.
 pub(super) fn is_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
 }

@@ -7,7 +7,7 @@ use tokio_rustls::rustls::crypto::{self, CryptoProvider};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, alg_id};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, ClientConfig, InconsistentKeys, RootCertStore};
 use tower::BoxError;
 
 use super::Stream;
@@ -32,6 +32,7 @@ pub struct Tls {
     /// `None` stands for the platform's.
     roots: Option<Arc<RootCertStore>>,
     identity: Option<Arc<CertifiedKey>>,
+    omits_sni: bool,
 }
 
 impl Tls {
@@ -73,15 +74,23 @@ impl Tls {
         // The parser's error may quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| Failure::permanent("found no unencrypted private key in PEM form"))?;
-        let identity = CertifiedKey::from_der(certificates(cert)?, key, &provider())
+        let identity = identity(certificates(cert)?, key)
             .map_err(|error| Failure::permanent("bad client certificate or key").because(error))?;
         Ok(Self { identity: Some(Arc::new(identity)), ..self })
     }
 
+    /// Leaves the server's name out of the handshake. It is still verified.
+    pub(in crate::store) fn without_sni(self) -> Self {
+        Self { omits_sni: true, ..self }
+    }
+
     /// Takes from `other` what this does not set.
     pub(in crate::store) fn merged(&self, other: &Self) -> Self {
-        let roots = self.roots.clone().or_else(|| other.roots.clone());
-        Self { roots, identity: self.identity.clone().or_else(|| other.identity.clone()) }
+        Self {
+            roots: self.roots.clone().or_else(|| other.roots.clone()),
+            identity: self.identity.clone().or_else(|| other.identity.clone()),
+            omits_sni: self.omits_sni || other.omits_sni,
+        }
     }
 
     pub(in crate::store) fn has_certificates(&self) -> bool {
@@ -97,8 +106,10 @@ impl Tls {
     ) -> io::Result<Stream> {
         let mut config = self.config().map_err(invalid)?;
         config.alpn_protocols.extend(protocol.map(Vec::from));
+        config.enable_sni = !self.omits_sni;
         let name = ServerName::try_from(host.to_owned()).map_err(invalid)?;
-        let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
+        let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
+        let stream = stream.map_err(with_advice)?;
 
         let (_, session) = stream.get_ref();
         let binding = session.peer_certificates().and_then(|chain| end_point_hash(chain.first()?));
@@ -141,6 +152,31 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Failure> {
         .ok_or_else(|| Failure::permanent("found no certificate in PEM form, or a damaged one"))
 }
 
+/// Not `CertifiedKey::from_der`, which cannot parse a certificate of version 1. That is what
+/// `openssl x509 -req` makes without extensions, and servers accept it.
+fn identity(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<CertifiedKey, rustls::Error> {
+    let identity = CertifiedKey::new(chain, provider().key_provider.load_private_key(key)?);
+    let leaf = identity.end_entity_cert()?;
+    if identity.key.public_key().is_some_and(|public| !contains(leaf, &public)) {
+        return Err(InconsistentKeys::KeyMismatch.into());
+    }
+    Ok(identity)
+}
+
+/// rustls has no variant for this refusal, so it is known by its text.
+fn with_advice(error: io::Error) -> io::Error {
+    if !error.to_string().contains("UnsupportedCertVersion") {
+        return error;
+    }
+    invalid(format!(
+        "the server's certificate is of version 1; reissue it with a subjectAltName, as \
+         `openssl x509 -req -extfile` can ({error})"
+    ))
+}
+
 fn platform_roots() -> Result<Arc<RootCertStore>, BoxError> {
     static ROOTS: OnceLock<Arc<RootCertStore>> = OnceLock::new();
     if let Some(roots) = ROOTS.get() {
@@ -157,17 +193,24 @@ fn platform_roots() -> Result<Arc<RootCertStore>, BoxError> {
 /// RFC 5929's `tls-server-end-point`: the certificate, hashed as its signature was.
 fn end_point_hash(certificate: &CertificateDer<'_>) -> Option<Vec<u8>> {
     // Only a version and a short serial number come before the signature's algorithm.
-    let head = certificate.get(..64)?;
+    let head = certificate.get(..128)?;
     let (_, hash) = [
         (alg_id::RSA_PKCS1_SHA256, &digest::SHA256),
         (alg_id::RSA_PKCS1_SHA384, &digest::SHA384),
         (alg_id::RSA_PKCS1_SHA512, &digest::SHA512),
+        (alg_id::RSA_PSS_SHA256, &digest::SHA256),
+        (alg_id::RSA_PSS_SHA384, &digest::SHA384),
+        (alg_id::RSA_PSS_SHA512, &digest::SHA512),
         (alg_id::ECDSA_SHA256, &digest::SHA256),
         (alg_id::ECDSA_SHA384, &digest::SHA384),
     ]
     .into_iter()
-    .find(|(id, _)| head.windows(id.len()).any(|window| window == &**id))?;
+    .find(|(id, _)| contains(head, id))?;
     Some(digest::digest(hash, certificate).as_ref().to_vec())
+}
+
+fn contains(bytes: &[u8], part: &[u8]) -> bool {
+    bytes.windows(part.len()).any(|window| window == part)
 }
 
 fn invalid(error: impl Into<BoxError>) -> io::Error {

@@ -23,6 +23,10 @@ impl Tls {
         Self::require().map(|()| self)
     }
 
+    pub(in crate::store) fn without_sni(self) -> Self {
+        self
+    }
+
     pub(in crate::store) fn merged(&self, _: &Self) -> Self {
         Self(())
     }

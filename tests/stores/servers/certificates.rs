@@ -12,28 +12,53 @@ use crate::support::prints;
 /// `openssl` makes them, since a crate that did would be built for every example.
 pub struct Certificates(TempDir);
 
+const EC_KEY: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
+const LEAF: &str = "-addext basicConstraints=CA:FALSE";
+const LOCALHOST: &str = "-subj /O=server -addext subjectAltName=DNS:localhost";
+
 impl Certificates {
     pub async fn new() -> Self {
-        let folder = tempdir().unwrap();
-        let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
+        let files = Self(tempdir().unwrap());
+        let leaf = format!("-CA ca.pem -CAkey ca.key {LEAF}");
         for (name, flags) in [
             ("ca", "-subj /CN=ca".to_owned()),
             ("stranger", "-subj /CN=stranger".to_owned()),
             // Not the usual hash, on which channel binding depends.
-            (
-                "server",
-                format!("-subj /O=server -sha384 -addext subjectAltName=DNS:localhost {leaf}"),
-            ),
+            ("server", format!("{LOCALHOST} -sha384 {leaf}")),
             ("client", format!("-subj /CN=client {leaf}")),
             ("nameless", format!("-subj /O=nameless {leaf}")),
         ] {
-            let line = format!(
-                "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -days 2 \
-                 -keyout {name}.key -out {name}.pem {flags}"
-            );
-            prints(Command::new("openssl").args(line.split(' ')).current_dir(&folder)).await;
+            files.add(name, &format!("{EC_KEY} {flags}")).await;
         }
-        Self(folder)
+        files
+    }
+
+    /// Adds the authority `rsa`, and for each hash a `localhost` that is named after it.
+    pub async fn add_rsa_pss(&self, hashes: &[&str]) {
+        self.add("rsa", "-newkey rsa:2048 -subj /CN=rsa").await;
+        let signer = "-CA rsa.pem -CAkey rsa.key -sigopt rsa_padding_mode:pss \
+                      -sigopt rsa_pss_saltlen:digest";
+        for hash in hashes {
+            self.add(hash, &format!("{EC_KEY} {LOCALHOST} {LEAF} {signer} -{hash}")).await;
+        }
+    }
+
+    /// Adds a certificate without extensions, which `ca` signs.
+    pub async fn add_version_1(&self, name: &str, user: &str) {
+        // OpenSSL 3.2 and later have to be asked.
+        let flag = if self.openssl("version").await.contains("SSL 3.0.") { "" } else { "-x509v1" };
+        let signer = "-CA ca.pem -CAkey ca.key -config /dev/null";
+        self.add(name, &format!("{EC_KEY} -subj /CN={user} {signer} {flag}")).await;
+        assert!(self.openssl(&format!("x509 -text -in {name}.pem")).await.contains("Version: 1"));
+    }
+
+    async fn add(&self, name: &str, flags: &str) {
+        let files = format!("-keyout {name}.key -out {name}.pem");
+        self.openssl(&format!("req -x509 -nodes -days 2 {files} {flags}")).await;
+    }
+
+    async fn openssl(&self, line: &str) -> String {
+        prints(Command::new("openssl").args(line.split_whitespace()).current_dir(&self.0)).await
     }
 
     pub fn path(&self, file: &str) -> String {

@@ -1,5 +1,8 @@
 //! What each store makes of the text that it is built from.
 
+mod postgres;
+mod redis;
+
 use std::fmt::Debug;
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+mod postgres;
+
 use std::sync::Arc;
 use std::time::Duration;
 
