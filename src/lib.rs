@@ -129,6 +129,9 @@
 #[cfg(feature = "store")]
 pub mod store;
 
+#[cfg(feature = "sequences")]
+mod sequences;
+
 mod layer;
 mod service;
 
@@ -167,6 +170,8 @@ mod snippets {
 
 pub use error::{Error, ErrorKind};
 pub use layer::CoalesceLayer;
+#[cfg(feature = "sequences")]
+pub use sequences::{SequenceFuture, Sequences};
 pub use service::{Coalesce, CoalesceRanges};
 pub use stats::Stats;
 pub use value::{Count, Ordinal, Range, RangeError, Timestamp};

@@ -110,7 +110,6 @@ impl<T> Coalesce<T> {
     /// That stays true for as long as nobody uses this handle. No reply can close the coalescer
     /// in that time either, so ask [`is_closed`](Self::is_closed) after this.
     #[cfg(feature = "sequences")]
-    #[allow(dead_code)]
     pub(crate) fn is_unused(&self) -> bool {
         if Arc::strong_count(&self.handle.sender) > 1 {
             return false;

@@ -1,0 +1,119 @@
+//! One run of a future, whose result several callers share.
+//!
+//! No task is spawned: whichever caller is polled drives it. `futures::future::Shared` does the
+//! same, but a wake-up during one caller's poll is lost to the others if that caller then leaves.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Wake, Waker, ready};
+
+use crate::error::Error;
+use crate::util::budget::Budget;
+use crate::util::sync::Mutex;
+use crate::util::unwind::{contain, wake_all};
+
+pub(super) type BoxFuture<V> = Pin<Box<dyn Future<Output = Result<V, Error>> + Send>>;
+
+/// Owned by its waiters, so the future is dropped with the last of them.
+pub(super) struct Run<V> {
+    /// `None` while a waiter polls it, and once it has ended.
+    future: Mutex<Option<BoxFuture<V>>>,
+    result: OnceLock<Result<V, Error>>,
+    /// Apart from the rest, since the future holds it as its waker.
+    signal: Arc<Signal>,
+}
+
+#[derive(Default)]
+struct Signal(Mutex<Sleepers>);
+
+#[derive(Default)]
+struct Sleepers {
+    wakers: BTreeMap<u64, Waker>,
+    next_number: u64,
+    /// Whether the future was woken since its last poll began.
+    is_woken: bool,
+}
+
+/// One caller's wait for the result.
+pub(super) struct Waiter<V> {
+    run: Arc<Run<V>>,
+    number: u64,
+    budget: Budget,
+}
+
+impl<V> Run<V> {
+    pub(super) fn new(future: BoxFuture<V>) -> Self {
+        Self { future: Mutex::new(Some(future)), result: OnceLock::new(), signal: Arc::default() }
+    }
+
+    pub(super) fn wait(self: Arc<Self>) -> Waiter<V> {
+        let mut sleepers = self.signal.0.lock();
+        sleepers.next_number += 1;
+        let number = sleepers.next_number;
+        drop(sleepers);
+        Waiter { run: self, number, budget: Budget::default() }
+    }
+
+    /// Polls the future, unless another waiter is doing so.
+    fn drive(&self) {
+        let Some(mut future) = self.future.lock().take() else { return };
+        self.signal.0.lock().is_woken = false;
+        let waker = Waker::from(self.signal.clone());
+        let poll = contain(|| future.as_mut().poll(&mut Context::from_waker(&waker)));
+        match poll.unwrap_or_else(|panic| Poll::Ready(Err(Error::panicked(panic)))) {
+            Poll::Ready(result) => _ = self.result.set(result),
+            Poll::Pending => {
+                *self.future.lock() = Some(future);
+                // Waiters who were woken during this poll may have come and found no future.
+                if !self.signal.0.lock().is_woken {
+                    return;
+                }
+            }
+        }
+        waker.wake();
+    }
+}
+
+impl<V> Drop for Run<V> {
+    fn drop(&mut self) {
+        let future = self.future.lock().take();
+        let _ = contain(|| drop(future));
+    }
+}
+
+impl Wake for Signal {
+    /// Wakes every waiter, since any one of them may never be polled again.
+    fn wake(self: Arc<Self>) {
+        let mut sleepers = self.0.lock();
+        sleepers.is_woken = true;
+        let wakers = mem::take(&mut sleepers.wakers);
+        drop(sleepers);
+        wake_all(wakers.into_values());
+    }
+}
+
+impl<V: Clone> Future for Waiter<V> {
+    type Output = Result<V, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { run, number, budget } = self.get_mut();
+        if run.result.get().is_none() {
+            let waker = cx.waker().clone();
+            let _old = run.signal.0.lock().wakers.insert(*number, waker);
+            run.drive();
+        }
+        let Some(result) = run.result.get() else { return Poll::Pending };
+        if result.is_err() {
+            ready!(budget.poll_spend(cx));
+        }
+        Poll::Ready(result.clone())
+    }
+}
+
+impl<V> Drop for Waiter<V> {
+    fn drop(&mut self) {
+        let _waker = self.run.signal.0.lock().wakers.remove(&self.number);
+    }
+}

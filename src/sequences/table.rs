@@ -1,0 +1,175 @@
+//! What the clones of a `Sequences` share: each key is absent, opening or open.
+//!
+//! Of other people's code, only a key's `Hash` and `Eq` run under the lock. So whatever is taken
+//! out is dropped after it, and coalescers, which may wake their workers, are asked outside it.
+
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
+
+use super::lru::{List, Lru, Offer, Tick, release_spare_room};
+use super::run::{BoxFuture, Run, Waiter};
+use crate::Coalesce;
+use crate::util::unwind::contain;
+
+const DEFAULT_MAX_OPEN: usize = 10_000;
+/// An open stops asking keys that were in use earlier once this many still are.
+const RECHECKS: usize = 8;
+
+type Open<K, T> = dyn Fn(K) -> BoxFuture<Coalesce<T>> + Send + Sync;
+
+pub(super) struct Table<K, T> {
+    open: Box<Open<K, T>>,
+    keys: RwLock<Keys<K, T>>,
+}
+
+struct Keys<K, T> {
+    open: Lru<K, Coalesce<T>>,
+    /// Weak, so that a run ends when its last caller leaves.
+    opening: HashMap<K, Weak<Run<Coalesce<T>>>>,
+    max_open: usize,
+}
+
+/// A run's place in `opening`, which it gives up however it ends.
+struct Claim<K: Hash + Eq, T> {
+    table: Arc<Table<K, T>>,
+    key: K,
+    run: Weak<Run<Coalesce<T>>>,
+}
+
+impl<K, T> Table<K, T> {
+    pub(super) fn new(open: Box<Open<K, T>>) -> Self {
+        let keys = Keys { open: Lru::new(), opening: HashMap::new(), max_open: DEFAULT_MAX_OPEN };
+        Self { open, keys: RwLock::new(keys) }
+    }
+
+    pub(super) fn set_max_open(&self, max_open: NonZeroUsize) {
+        self.write().max_open = max_open.get();
+    }
+
+    /// How many keys are open, and how many may be.
+    pub(super) fn occupancy(&self) -> (usize, usize) {
+        let keys = self.read();
+        (keys.open.len(), keys.max_open)
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Keys<K, T>> {
+        self.keys.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Keys<K, T>> {
+        self.keys.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Table<K, T> {
+    /// The handle is cloned under the lock, so an eviction sees either it or the use.
+    pub(super) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Coalesce<T>>
+    where
+        K: Borrow<Q>,
+    {
+        self.read().open.get(key).cloned()
+    }
+
+    /// Joins the key's run, or begins one. `None` if the key has opened meanwhile.
+    pub(super) fn join(self: &Arc<Self>, key: K) -> Option<Waiter<Coalesce<T>>> {
+        let own = Arc::new_cyclic(|run| {
+            let claim = Claim { table: self.clone(), key: key.clone(), run: run.clone() };
+            Run::new(Box::pin(async move {
+                let coalescer = (claim.table.open)(claim.key.clone()).await?;
+                claim.fulfil(coalescer.clone());
+                Ok(coalescer)
+            }))
+        });
+        // Declared last, so released before `own` or `key` is dropped.
+        let mut keys = self.write();
+        if keys.open.get(&key).is_some() {
+            return None;
+        }
+        match keys.opening.get_mut(&key) {
+            Some(run) => match run.upgrade() {
+                Some(other) => return Some(other.wait()),
+                None => *run = Arc::downgrade(&own),
+            },
+            None => _ = keys.opening.insert(key, Arc::downgrade(&own)),
+        }
+        Some(own.wait())
+    }
+
+    pub(super) fn forget<Q: Hash + Eq + ?Sized>(&self, key: &Q)
+    where
+        K: Borrow<Q>,
+    {
+        let mut keys = self.write();
+        let _removed = (keys.open.remove(key), keys.opening.remove_entry(key));
+        drop(keys);
+    }
+
+    pub(super) fn closed(&self) -> Vec<K> {
+        let entries = self.read().open.entries();
+        entries.iter().filter(|it| it.value.is_closed()).map(|it| it.key.clone()).collect()
+    }
+
+    /// Drops keys that were last used before `end`, until few enough are open.
+    fn make_room(&self, end: Tick) {
+        for (list, mut patience) in [(List::Offered, RECHECKS), (List::Used, usize::MAX)] {
+            while patience > 0 {
+                let Some(offer) = self.write().surplus().and_then(|open| open.offer(list, end))
+                else {
+                    break;
+                };
+                patience -= usize::from(!self.evict(offer));
+            }
+        }
+    }
+
+    /// Only this table can give an unused coalescer a new handle, and `Lru::evict` sees if it has.
+    fn evict(&self, offer: Offer<K, Coalesce<T>>) -> bool {
+        let coalescer = &offer.entry.value;
+        if !coalescer.is_unused() || coalescer.is_closed() {
+            return false;
+        }
+        let removed = self.write().surplus().and_then(|open| open.evict(&offer));
+        let is_evicted = removed.is_some();
+        // A panic in another key's upstream is no reason for this open to fail.
+        let _ = contain(|| drop((removed, offer)));
+        is_evicted
+    }
+}
+
+impl<K, T> Keys<K, T> {
+    /// The open keys, if there are too many.
+    fn surplus(&mut self) -> Option<&mut Lru<K, Coalesce<T>>> {
+        (self.open.len() > self.max_open).then_some(&mut self.open)
+    }
+}
+
+impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Claim<K, T> {
+    /// Makes the key open, unless it was forgotten during the run.
+    fn fulfil(&self, coalescer: Coalesce<T>) {
+        let copy = self.key.clone();
+        let mut keys = self.table.write();
+        let Some(key) = self.release(&mut keys) else { return };
+        let now = keys.open.insert([key, copy], coalescer);
+        drop(keys);
+        self.table.make_room(now);
+    }
+}
+
+impl<K: Hash + Eq, T> Claim<K, T> {
+    /// Returns the map's copy of the key, if the place was still this run's.
+    fn release(&self, keys: &mut Keys<K, T>) -> Option<K> {
+        keys.opening.get(&self.key).filter(|run| run.ptr_eq(&self.run))?;
+        let (key, _) = keys.opening.remove_entry(&self.key)?;
+        release_spare_room(&mut keys.opening);
+        Some(key)
+    }
+}
+
+impl<K: Hash + Eq, T> Drop for Claim<K, T> {
+    fn drop(&mut self) {
+        let _key = self.release(&mut self.table.write());
+    }
+}
