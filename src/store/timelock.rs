@@ -1,19 +1,19 @@
-use std::marker::PhantomData;
+use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 
-use super::cluster::{Cluster, Node};
-use super::error::{Error, Failure, Kind};
+use super::backend::Backend;
+use super::error::{Error, ErrorKind};
+use super::failure::{Failure, Fault};
 use super::http::{self, Base, Client};
-use super::service::{Block, store};
+use super::remote::{At, Counter, Remote, verify_raised};
+use super::service::store;
+use super::values::{Block, Values};
 use crate::{Count, Timestamp};
-
-const STORE: &str = "TimeLock";
 
 /// A namespace of [TimeLock](https://github.com/palantir/atlasdb), AtlasDB's timestamp service.
 ///
@@ -33,14 +33,14 @@ const STORE: &str = "TimeLock";
 /// # When the values are safe
 ///
 /// As long as all URLs belong to one cluster, and no older backup is restored. TimeLock creates a
-/// namespace on first use, so a mistyped one succeeds, on an unrelated sequence.
+/// namespace on first use, so a mistyped one succeeds, on an unrelated sequence. `check` can tell
+/// none of that, and only takes a value.
 pub struct TimeLock<T = Timestamp> {
-    cluster: Cluster<Base, Client>,
-    counter: Namespace,
-    values: PhantomData<fn() -> T>,
+    pub(super) backend: Remote<Namespace>,
+    pub(super) values: Values<T>,
 }
 
-store!(TimeLock, timeout = "2 s");
+store!(TimeLock, timeout = "2 s", retry_for = "10 s");
 
 impl TimeLock {
     /// Takes the base URL of each node, which may have a path. One string may hold several, with
@@ -52,12 +52,11 @@ impl TimeLock {
         urls: impl IntoIterator<Item = impl AsRef<str>>,
         namespace: &str,
     ) -> Result<Self, Error> {
-        let cluster = http::nodes(urls, "token").and_then(|nodes| Cluster::new(STORE, nodes));
-        let cluster = cluster.map_err(|failure| failure.at(STORE))?;
         // The header is required. This is what the official client sends when it has no token.
         let token = Arc::new(|| "omitted".to_owned());
-        let counter = Namespace { name: checked(namespace)?, token };
-        Ok(Self { cluster, counter, values: PhantomData })
+        let counter = checked(namespace).map(|name| Namespace { name, token });
+        let backend = Remote::new(http::nodes(urls, "token"), counter)?;
+        Ok(Self { backend, values: Values::new() })
     }
 }
 
@@ -72,31 +71,36 @@ impl<T> TimeLock<T> {
     /// Asks `token` for the bearer token before every attempt, so it can rotate. It must not block.
     #[must_use]
     pub fn token_with(mut self, token: impl Fn() -> String + Send + Sync + 'static) -> Self {
-        self.counter.token = Arc::new(token);
+        self.backend.counter.token = Arc::new(token);
         self
     }
 
     /// Another namespace, with the same settings and on the same connections.
     pub fn sequence(&self, namespace: &str) -> Result<Self, Error> {
-        let mut other = self.clone();
-        other.counter.name = checked(namespace)?;
-        Ok(other)
+        Ok(Self { backend: self.backend.sequence(namespace)?, values: self.values })
     }
 }
 
 #[derive(Clone)]
-struct Namespace {
+pub(super) struct Namespace {
     name: Arc<str>,
     token: Arc<dyn Fn() -> String + Send + Sync>,
 }
 
-impl Namespace {
-    async fn advance(
-        &self,
-        node: &Node<Base, Client>,
-        count: Count,
-        _: Duration,
-    ) -> Result<Block, Failure> {
+impl Counter for Namespace {
+    const STORE: &'static str = "TimeLock";
+    type Config = Base;
+    type State = Client;
+
+    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
+        f.field("name", &self.name);
+    }
+
+    fn sequence(&self, name: &str) -> Result<Self, Failure> {
+        Ok(Self { name: checked(name)?, token: self.token.clone() })
+    }
+
+    async fn advance(&self, node: &At<Self>, count: Count) -> Result<Block, Failure> {
         #[derive(Deserialize)]
         struct Grant {
             start: i64,
@@ -107,12 +111,12 @@ impl Namespace {
         // Counts are signed on the wire. A short reply is fine.
         let body = i32::try_from(count.get()).unwrap_or(i32::MAX).to_string();
         let path = format!("/tl/t2/{}", self.name);
-        let reply = node.state.post(node, &path, headers, body.into()).await?;
+        let reply = node.state.send(node, &path, headers, Some(body.into())).await?;
         if reply.status() != StatusCode::OK {
             // The `Location` of a 308 is ignored: it names a random node when no leader is known.
             let mut failure = http::refusal(reply.status(), explain(reply.body()));
             if reply.headers().get("qos-retry-hint").is_some_and(|hint| hint == "do-not-retry") {
-                failure.kind = Kind::Permanent;
+                failure.fault = Fault::Permanent(ErrorKind::Other);
             }
             return Err(failure);
         }
@@ -120,25 +124,35 @@ impl Namespace {
         Ok(Block::starting_at(grant.start, grant.count.into()))
     }
 
+    async fn check(&self, node: &At<Self>) -> Result<(), Failure> {
+        self.advance(node, Count::ONE).await.map(drop)
+    }
+
+    async fn raise_to(&self, node: &At<Self>, value: i64) -> Result<(), Failure> {
+        let path = format!("{}/{}/timestamp-management", node.config.path, self.name);
+        let steps = format!("as an operator, POST {path}/fast-forward?currentTimestamp={value}");
+        verify_raised(self.advance(node, Count::ONE).await?.last(), value, &steps)
+    }
+}
+
+impl Namespace {
     fn authorization(&self) -> Result<HeaderValue, Failure> {
         let token = (self.token)();
         // One that was read from a file ends in a line break.
         Some(token.trim())
             .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
             .and_then(|token| http::secret(&format!("Bearer {token}")))
-            .ok_or_else(|| {
-                Failure::permanent("bad token: it must be printable ASCII without spaces")
-            })
+            .ok_or_else(|| Failure::config("bad token: it must be printable ASCII without spaces"))
     }
 }
 
-fn checked(namespace: &str) -> Result<Arc<str>, Error> {
+fn checked(namespace: &str) -> Result<Arc<str>, Failure> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     if namespace.chars().all(is_allowed) && !["", "tl", "lw", "leader"].contains(&namespace) {
         return Ok(namespace.into());
     }
     let rule = "it must match [a-zA-Z0-9_-]+ and not be tl, lw or leader";
-    Err(Failure::permanent(format!("bad namespace {namespace:?}: {rule}")).at(STORE))
+    Err(Failure::config(format!("bad namespace {namespace:?}: {rule}")))
 }
 
 /// What an error's body says, if it is one of TimeLock's.

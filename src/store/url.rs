@@ -1,6 +1,6 @@
 //! Takes URLs apart as people type them, and parts the credentials from the rest first.
 
-use super::error::Failure;
+use super::failure::Failure;
 
 /// What comes before a secret, in the connection strings of any client.
 const SECRET_MARKS: [&str; 8] =

@@ -27,7 +27,9 @@ pub trait Store:
 {
 }
 
+impl Store for store::Any {}
 impl Store for store::Etcd {}
+impl Store for store::Memory {}
 impl Store for store::Postgres {}
 impl Store for store::Redis {}
 impl Store for store::TimeLock {}

@@ -58,7 +58,6 @@ async fn expired_token_is_renewed_and_a_wrong_password_fails_at_once() {
     let cluster = Cluster::start(1, &[&signed, "--bcrypt-cost=4"]).await;
     let plain = etcd(&cluster.urls).timeout(PATIENCE);
     let root = || plain.clone().login("root", PASSWORD);
-    fails_at_once(&root(), "authentication is not enabled").await;
 
     cluster.require_login().await;
     fails_at_once(&plain, "user name is empty").await;

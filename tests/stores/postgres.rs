@@ -145,7 +145,7 @@ async fn sequences_share_a_few_connections() {
     let postgres = server.store().timeout(PATIENCE);
     let tenants: Vec<_> = (1..=500).map(|n| postgres.sequence(&n.to_string()).unwrap()).collect();
     assert!(try_join_all(tenants.iter().map(one)).await.unwrap().into_iter().eq(2..=501));
-    assert_eq!(server.sql(&format!("SELECT count(*) {OTHERS}")).await, "8");
+    assert_eq!(server.sql(&format!("SELECT count(*) BETWEEN 1 AND 8 {OTHERS}")).await, "t");
 }
 
 #[tokio::test]

@@ -15,13 +15,19 @@ impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
 pub(in crate::store) struct Stream {
     io: Pin<Box<dyn Io>>,
     read_since_write: usize,
+    lingers: bool,
     /// With TLS, the hash of the server's certificate that binds a login to this connection.
     pub(in crate::store) channel_binding: Option<Vec<u8>>,
 }
 
 impl Stream {
     pub(super) fn new(io: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
-        Self { io: Box::pin(io), read_since_write: 0, channel_binding: None }
+        Self { io: Box::pin(io), read_since_write: 0, lingers: false, channel_binding: None }
+    }
+
+    /// Makes a shutdown wait for the server to hang up, which shows that it is done.
+    pub(in crate::store) fn lingering(self) -> Self {
+        Self { lingers: true, ..self }
     }
 }
 
@@ -57,6 +63,16 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io.as_mut().poll_shutdown(cx)
+        if !self.lingers {
+            return self.io.as_mut().poll_shutdown(cx);
+        }
+        loop {
+            let mut unwanted = [0; 256];
+            let mut unwanted = ReadBuf::new(&mut unwanted);
+            ready!(self.as_mut().poll_read(cx, &mut unwanted))?;
+            if unwanted.filled().is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+        }
     }
 }

@@ -11,7 +11,8 @@ use tokio_rustls::rustls::{self, ClientConfig, InconsistentKeys, RootCertStore};
 use tower::BoxError;
 
 use super::Stream;
-use crate::store::error::{Error, Failure};
+use crate::store::error::Error;
+use crate::store::failure::Failure;
 
 /// The certificates that a store trusts, and the one that it presents.
 ///
@@ -65,7 +66,7 @@ impl Tls {
         let roots = self.roots.get_or_insert_with(|| Arc::new(RootCertStore::empty()));
         for root in certificates(pem)? {
             let added = Arc::make_mut(roots).add(root);
-            added.map_err(|error| Failure::permanent("bad root certificate").because(error))?;
+            added.map_err(|error| Failure::config("bad root certificate").because(error))?;
         }
         Ok(self)
     }
@@ -73,9 +74,9 @@ impl Tls {
     pub(in crate::store) fn with_identity(self, cert: &[u8], key: &[u8]) -> Result<Self, Failure> {
         // The parser's error may quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| Failure::permanent("found no unencrypted private key in PEM form"))?;
+            .map_err(|_| Failure::config("found no unencrypted private key in PEM form"))?;
         let identity = identity(certificates(cert)?, key)
-            .map_err(|error| Failure::permanent("bad client certificate or key").because(error))?;
+            .map_err(|error| Failure::config("bad client certificate or key").because(error))?;
         Ok(Self { identity: Some(Arc::new(identity)), ..self })
     }
 
@@ -149,7 +150,7 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Failure> {
     // The parser's error is left out, since the same file may hold a key.
     let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
     all.filter(|all| !all.is_empty())
-        .ok_or_else(|| Failure::permanent("found no certificate in PEM form, or a damaged one"))
+        .ok_or_else(|| Failure::config("found no certificate in PEM form, or a damaged one"))
 }
 
 /// Not `CertifiedKey::from_der`, which cannot parse a certificate of version 1. That is what

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Stream;
-use crate::store::error::Failure;
+use crate::store::failure::Failure;
 
 const MISSING: &str = "the URL demands TLS, which needs the feature `tls` of tower-coalesce";
 
@@ -12,7 +12,7 @@ pub(in crate::store) struct Tls(());
 
 impl Tls {
     pub(in crate::store) fn require() -> Result<(), Failure> {
-        Err(Failure::permanent(MISSING))
+        Err(Failure::config(MISSING))
     }
 
     pub(in crate::store) fn with_roots(self, _: &[u8]) -> Result<Self, Failure> {

@@ -1,67 +1,125 @@
-//! One connection, from its handshake to its queries.
+//! One connection, from its handshake to its end.
 
 use std::error::Error as _;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::Poll;
+use std::time::Duration;
 
+use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
-use tokio_postgres::error::DbError;
+use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use tokio_postgres::{AsyncMessage, Client, Error, SimpleQueryMessage};
 
-use super::session::{Server, classify};
-use crate::store::error::Failure;
-use crate::store::net::Stream;
+use super::errors::{classify, is_unreplicated};
+use super::sql::Rows;
+use super::url::Config;
+use crate::store::cluster::Credentials;
+use crate::store::failure::{Failure, Fault};
 use crate::store::net::tls::Tls;
+use crate::store::net::{Address, Stream};
+
+/// How long a closing connection waits for its backend to end. One that is alive takes far less.
+const LINGER: Duration = Duration::from_millis(500);
 
 pub(super) struct Connection {
     client: Client,
-    /// Polled by the request that has the connection. So that request sees every notice that came
-    /// before its reply, and dropping it closes the socket.
+    /// Polled by the task that has the connection. So that task sees every notice that came before
+    /// its reply, and dropping it closes the socket.
     driver: Option<Box<tokio_postgres::Connection<Stream, Stream>>>,
+    /// Where to send a cancel request, and how.
+    address: Address,
+    handshake: Handshake,
+    is_busy: bool,
 }
 
 impl Connection {
-    pub(super) async fn open(server: &Server) -> Result<Self, Failure> {
-        let tls = server.tls.merged(&server.config.tls);
-        let mode = server.config.client.get_ssl_mode();
-        let may_be_plain = mode == SslMode::Prefer && !tls.has_certificates();
-        let error = match Self::log_in(server, mode, &tls).await? {
+    pub(super) async fn open(
+        address: &Address,
+        config: &Config,
+        credentials: &Credentials,
+    ) -> Result<Self, Failure> {
+        let mut login = config.client.clone();
+        if let Some(password) = credentials.password().await? {
+            login.password(password);
+        }
+        let tls = credentials.tls.merged(&config.tls);
+        let may_be_plain = login.get_ssl_mode() == SslMode::Prefer && !tls.has_certificates();
+        let handshake = Handshake { tls, host: config.host.clone() };
+        let error = match Self::log_in(address, &login, &handshake).await? {
             Ok(connection) => return Ok(connection),
             Err(error) => error,
         };
-        // As in libpq, `prefer` goes on in plain text if the handshake fails. Many a server has a
-        // self-signed certificate, and turning on the feature `tls` must not lock its clients out.
-        let is_refused = |error: &io::Error| error.kind() == io::ErrorKind::InvalidData;
-        if !may_be_plain || !error.source().and_then(|e| e.downcast_ref()).is_some_and(is_refused) {
-            return Err(classify(error, "cannot log in".to_owned()));
+        if !may_be_plain || !may_be_due_to_tls(&error) {
+            return Err(refusal(config, error, "cannot log in".to_owned()));
         }
-        Self::log_in(server, SslMode::Disable, &tls).await?.map_err(|plain| {
-            let cause = error.source().map(ToString::to_string).unwrap_or_default();
-            classify(plain, format!("TLS failed ({cause}), and so did plain text"))
+        // As in libpq, `prefer` goes on in plain text. Many a server has a self-signed certificate,
+        // and turning on the feature `tls` must not lock its clients out.
+        let plain = Self::log_in(address, login.ssl_mode(SslMode::Disable), &handshake).await?;
+        plain.map_err(|plain| match error.source().filter(|_| error.code().is_none()) {
+            Some(cause) => {
+                refusal(config, plain, format!("TLS failed ({cause}), and so did plain text"))
+            }
+            // The server refuses this user either way, unless it now has another reason.
+            None if plain.code() == error.code() => {
+                refusal(config, error, "cannot log in".to_owned())
+            }
+            None => refusal(config, plain, "cannot log in".to_owned()),
         })
     }
 
     async fn log_in(
-        server: &Server,
-        mode: SslMode,
-        tls: &Tls,
+        address: &Address,
+        login: &tokio_postgres::Config,
+        handshake: &Handshake,
     ) -> Result<Result<Self, Error>, Failure> {
-        let stream = server.address.connect(None).await?;
-        let handshake = Handshake { tls: tls.clone(), host: server.config.host.clone() };
-        let mut config = server.config.client.clone();
-        let result = config.ssl_mode(mode).connect_raw(stream, handshake).await;
-        Ok(result.map(|(client, driver)| Self { client, driver: Some(Box::new(driver)) }))
+        let stream = address.connect(None).await?.lingering();
+        Ok(login.connect_raw(stream, handshake.clone()).await.map(|(client, driver)| Self {
+            client,
+            driver: Some(Box::new(driver)),
+            address: address.clone(),
+            handshake: handshake.clone(),
+            is_busy: false,
+        }))
+    }
+
+    /// Runs `sql` and commits it durably.
+    ///
+    /// It all goes in one simple query, which is one transaction. So a client that stalls cannot
+    /// hold a row's lock, and there is no prepared statement or setting for a pooler to pass on.
+    pub(super) async fn commit(
+        &mut self,
+        sql: &str,
+        limit: Duration,
+        lock_limit: Duration,
+    ) -> Result<Rows, Failure> {
+        // At a stricter level, concurrent updates fail. `client_min_messages` could hide the warning
+        // that is looked for below.
+        let millis = |limit: Duration| limit.as_millis().clamp(1, i32::MAX as u128);
+        let sql = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; \
+             SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
+             SET LOCAL client_min_messages = warning; {sql}",
+            millis(limit),
+            millis(lock_limit),
+        );
+        self.is_busy = true;
+        let reply = timeout(limit, self.query(&sql)).await;
+        let (result, notices) = reply.map_err(|_| Failure::timeout("reply", limit))?;
+        self.is_busy = false;
+        if let Some(warning) = notices.into_iter().find(is_unreplicated) {
+            let what = "the commit may not have reached the synchronous standby";
+            return Err(Failure::new(Fault::Unavailable, what).because(warning));
+        }
+        let messages = result.map_err(|error| classify(error, "request failed"))?;
+        Ok(messages.iter().filter_map(columns).collect())
     }
 
     /// Returns once the server is ready for the next query, so after the commit.
-    pub(super) async fn query(
-        &mut self,
-        sql: &str,
-    ) -> (Result<Vec<SimpleQueryMessage>, Error>, Vec<DbError>) {
-        let Self { client, driver } = self;
+    async fn query(&mut self, sql: &str) -> (Result<Vec<SimpleQueryMessage>, Error>, Vec<DbError>) {
+        let Self { client, driver, .. } = self;
         let mut reply = pin!(client.simple_query(sql));
         let (mut notices, mut failure) = (Vec::new(), None);
         let result = poll_fn(|cx| {
@@ -83,9 +141,56 @@ impl Connection {
         let result = result.map_err(|error| failure.filter(|_| error.is_closed()).unwrap_or(error));
         (result, notices)
     }
+
+    /// Returns once the backend has ended, or has had its time to.
+    ///
+    /// A backend that waits for a synchronous standby notices neither a closed socket nor its
+    /// `statement_timeout`. Only a cancel request ends it.
+    pub(super) async fn close(self, limit: Duration) {
+        let Self { client, driver: Some(driver), address, handshake, is_busy } = self else {
+            return;
+        };
+        let token = client.cancel_token();
+        drop(client);
+        if is_busy {
+            let cancel = async {
+                let stream = address.connect(None).await.ok()?.lingering();
+                token.cancel_query_raw(stream, handshake).await.ok()
+            };
+            _ = timeout(limit, cancel).await;
+        }
+        _ = timeout(LINGER, driver).await;
+    }
+}
+
+/// Whether the handshake failed, or `pg_hba.conf` has no line for this connection.
+fn may_be_due_to_tls(error: &Error) -> bool {
+    let is_refused = |error: &io::Error| error.kind() == io::ErrorKind::InvalidData;
+    error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+        || error.source().and_then(|source| source.downcast_ref()).is_some_and(is_refused)
+}
+
+/// The failure of a login. The server's message repeats the names of the user and the database.
+fn refusal(config: &Config, error: Error, what: String) -> Failure {
+    match error.code().filter(|_| config.may_hide_password()).map(|code| code.code().to_owned()) {
+        None => classify(error, what),
+        Some(code) => {
+            let why = "the name of the user or the database may hold a password";
+            let what =
+                format!("{what} (SQLSTATE {code}); the server's message is withheld, as {why}");
+            Failure::new(classify(error, "").fault, what)
+        }
+    }
+}
+
+fn columns(message: &SimpleQueryMessage) -> Option<Vec<String>> {
+    let SimpleQueryMessage::Row(row) = message else { return None };
+    let column = |index| row.try_get(index).ok().flatten().unwrap_or_default().to_owned();
+    Some((0..row.len()).map(column).collect())
 }
 
 /// Not `tokio-postgres-rustls`: the feature `tls` would then build this client for every store.
+#[derive(Clone)]
 struct Handshake {
     tls: Tls,
     host: String,

@@ -1,22 +1,24 @@
+// Each module imports only from those below it.
+mod row;
+mod transaction;
+
+mod dispatch;
+
+mod batch;
 mod connection;
-mod session;
+
+mod errors;
+mod sql;
 mod url;
 
-use std::marker::PhantomData;
-use std::sync::Arc;
-use std::time::Duration;
-
-use postgres_protocol::escape::escape_literal;
-use tokio_postgres::error::SqlState;
-
-use self::session::{Server, Sessions, classify};
-use self::url::Config;
-use super::cluster::Cluster;
-use super::error::{Error, Failure, Kind};
-use super::service::{Block, store};
-use crate::{Count, Timestamp};
-
-const STORE: &str = "PostgreSQL";
+pub(super) use self::row::Row;
+use self::sql::Table;
+use super::backend::Backend;
+use super::error::Error;
+use super::remote::{Counter, Remote};
+use super::service::store;
+use super::values::Values;
+use crate::Timestamp;
 
 /// A counter in PostgreSQL: a row of `counters (name text PRIMARY KEY, last bigint NOT NULL)`.
 ///
@@ -31,20 +33,28 @@ const STORE: &str = "PostgreSQL";
 ///
 /// Make the row once, with [`create`](Self::create). A request is one round trip and one
 /// transaction, which leaves nothing behind in its session, so a pooler in transaction mode works.
-/// It opens at most eight connections to a host.
+///
+/// The store has at most eight connections to a node. Requests of any [`sequence`](Self::sequence)
+/// that wait for one leave together in one statement, where a row that is missing, full or locked
+/// concerns only its own callers. That wait counts against `timeout` only while the node is silent.
 ///
 /// # When the values are safe
 ///
-/// As long as no commit is lost: the server runs with `fsync` on, only a synchronous standby is ever
-/// promoted, and nobody lowers the row or restores an older copy of it. Each request turns
+/// A plain counter is safe as long as no commit is lost: the server runs with `fsync` on, only a
+/// synchronous standby is ever promoted, and nobody lowers the row or restores an older copy of it.
+/// With an asynchronous standby, use a [`hybrid`](Self::hybrid) one. Each request turns
 /// `synchronous_commit` on for itself, and an attempt fails if its wait for the standby is cancelled.
+///
+/// # What `check` refuses
+///
+/// A missing row, a user who may not update it, a server that is read-only, and for a plain counter
+/// `fsync` off. Unless [`table`](Self::table) is set, also a counter that several schemas hold.
 pub struct Postgres<T = Timestamp> {
-    cluster: Cluster<Config, Sessions>,
-    counter: Row,
-    values: PhantomData<fn() -> T>,
+    pub(super) backend: Remote<Row>,
+    pub(super) values: Values<T>,
 }
 
-store!(Postgres, timeout = "2 s");
+store!(Postgres, timeout = "2 s", retry_for = "10 s");
 
 impl Postgres {
     /// Takes `postgres://USER:PASSWORD@HOST[:PORT][,HOST…]/DATABASE[?NAME=VALUE…]`, or libpq's
@@ -56,87 +66,56 @@ impl Postgres {
     ///
     /// Fails on a bad URL or file, and on a name with a NUL character.
     pub fn new(url: &str, counter: &str) -> Result<Self, Error> {
-        let cluster = url::parse(url).and_then(|servers| Cluster::new(STORE, servers));
-        let cluster = cluster.map_err(|failure| failure.at(STORE))?;
-        Ok(Self { cluster, counter: Row::new(counter)?, values: PhantomData })
+        Ok(Self {
+            backend: Remote::new(url::parse(url), Row::new(counter))?,
+            values: Values::new(),
+        })
     }
 }
 
 impl<T> Postgres<T> {
     /// Another row, with the same settings and on the same connections.
     pub fn sequence(&self, counter: &str) -> Result<Self, Error> {
-        Ok(Self { counter: Row::new(counter)?, ..self.clone() })
+        Ok(Self { backend: self.backend.sequence(counter)?, values: self.values })
     }
 
-    /// Makes the table and the row, at zero, if they are missing.
+    /// Uses this table, whatever the search path. The default is the first `counters` on that path,
+    /// which behind a pooler another client may have changed.
     ///
-    /// Call it when setting up, not at every start: it would start a lost row from zero again,
-    /// where a request would have failed.
-    pub async fn create(&self) -> Result<(), Error> {
-        let (row, timeout) = (&self.counter, self.cluster.timeout);
-        self.cluster.run(|server| async move { row.create(&server, timeout).await }).await
-    }
-}
-
-#[derive(Clone)]
-struct Row {
-    name: Arc<str>,
-}
-
-impl Row {
-    fn new(name: &str) -> Result<Self, Error> {
-        if name.contains('\0') {
-            let what = format!("bad counter name {name:?}: text cannot hold a NUL character");
-            return Err(Failure::permanent(what).at(STORE));
-        }
-        Ok(Self { name: name.into() })
+    /// Both are quoted as identifiers, so their case counts. Fails on one that is empty, is longer
+    /// than 63 bytes, or has a NUL character.
+    pub fn table(mut self, schema: &str, name: &str) -> Result<Self, Error> {
+        let table = Table::new(schema, name).map_err(|failure| failure.at(Row::STORE))?;
+        self.backend.counter.table = table;
+        Ok(self)
     }
 
-    async fn advance(
-        &self,
-        server: &Server,
-        count: Count,
-        timeout: Duration,
-    ) -> Result<Block, Failure> {
-        // Not an upsert, which would count from zero again if the row were lost.
-        let name = escape_literal(&self.name);
-        let sql =
-            format!("UPDATE counters SET last = last + {count} WHERE name = {name} RETURNING last");
-        let bad = |what| Failure::new(Kind::BadCounter, what);
-        let name = &self.name;
-        let rows = server.commit(&sql, timeout).await?.map_err(|error| match error.code() {
-            Some(&SqlState::UNDEFINED_TABLE) => {
-                bad("the table `counters` is missing; `create` makes it".to_owned()).because(error)
-            }
-            _ => classify(error, format!("cannot advance {name:?}")),
-        })?;
-        match &rows[..] {
-            [] => Err(bad(format!("no counter is named {name:?}; `create` makes one"))),
-            [Some(last)] => Ok(Block::ending_at(*last, count)),
-            _ => Err(bad(format!("the counter {name:?} is not one row with an integer"))),
-        }
+    /// Makes it a [hybrid counter](crate::store#hybrid-counters), which stays unique when the
+    /// server loses commits. The default is a plain one.
+    #[must_use]
+    pub fn hybrid(mut self, hybrid: bool) -> Self {
+        self.backend.counter.is_hybrid = hybrid;
+        self
     }
 
-    async fn create(&self, server: &Server, timeout: Duration) -> Result<(), Failure> {
-        const TABLE: &str = "CREATE TABLE counters (name text PRIMARY KEY, last bigint NOT NULL)";
-        /// What is said to the slower of two who create a table at once.
-        const RACES: [SqlState; 3] =
-            [SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_TABLE, SqlState::UNIQUE_VIOLATION];
-
-        let name = escape_literal(&self.name);
-        let insert = format!(
-            "INSERT INTO counters (name, last) VALUES ({name}, 0) ON CONFLICT (name) DO NOTHING"
-        );
-        let mut result = server.commit(&insert, timeout).await?;
-        // Not `IF NOT EXISTS`, which looks only in the first schema of the search path. It would
-        // hide a table in a later one, and with it the counter.
-        if result.as_ref().is_err_and(|error| error.code() == Some(&SqlState::UNDEFINED_TABLE)) {
-            result = server.commit(&format!("{TABLE}; {insert}"), timeout).await?;
-        }
-        if result.as_ref().is_err_and(|error| error.code().is_some_and(|code| RACES.contains(code)))
-        {
-            result = server.commit(&insert, timeout).await?;
-        }
-        result.map(drop).map_err(|error| classify(error, format!("cannot create {:?}", self.name)))
+    /// Asks `password` for the password of each new connection, so that it can rotate.
+    ///
+    /// The wait counts against the attempt's timeout, and an error is retried.
+    ///
+    /// ```
+    /// use tower_coalesce::store::Postgres;
+    ///
+    /// let postgres = Postgres::new("postgres://app@db.example/shop", "orders")?
+    ///     .password_with(|| tokio::fs::read_to_string("/run/secrets/password"));
+    /// # Ok::<_, tower_coalesce::store::Error>(())
+    /// ```
+    #[must_use]
+    pub fn password_with<F, E>(mut self, password: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.backend.cluster.change_credentials(|it| it.set_password(password));
+        self
     }
 }

@@ -9,21 +9,16 @@ use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
 
 use super::url::Config;
-use crate::store::cluster::Node;
-use crate::store::error::{Failure, Kind, is_reusable};
-use crate::util::sync::{Mutex, MutexGuard};
+use crate::store::cluster::Attempt;
+use crate::store::error::ErrorKind;
+use crate::store::failure::{Failure, Fault};
+use crate::util::sync::Mutex;
 
-pub(super) type Server = Node<Config, Slot>;
+pub(super) type Server = Attempt<Config, Current>;
 
 /// The current connection. Not the client's `ConnectionManager`, which keeps one that went silent.
 #[derive(Default)]
-pub(super) struct Slot(Mutex<Arc<OnceCell<Connection>>>);
-
-impl Slot {
-    fn current(&self) -> MutexGuard<'_, Arc<OnceCell<Connection>>> {
-        self.0.lock()
-    }
-}
+pub(in crate::store) struct Current(Mutex<Arc<OnceCell<Connection>>>);
 
 struct Connection {
     client: MultiplexedConnection,
@@ -38,40 +33,68 @@ impl Server {
         command: &Cmd,
         what: impl FnOnce() -> String,
     ) -> Result<R, Failure> {
-        let cell = self.state.current().clone();
+        let cell = self.state.0.lock().clone();
         let reused = cell.initialized();
         let connection = cell.get_or_try_init(|| Box::pin(self.connect())).await?;
-        let mut lease = Lease { slot: &self.state, cell: &cell, is_reusable: false };
+        let mut exchange = RetireOnDrop { server: self, cell: &cell, is_sound: None };
         let result = command.query_async(&mut connection.client.clone()).await;
         let result = result.map_err(|error| classify(error, what()).on_connection(reused));
-        lease.is_reusable = is_reusable(&result);
+        exchange.is_sound = Some(result.as_ref().err().is_none_or(Failure::spares_connection));
         result
     }
 
+    /// Makes the next request connect anew, in case the address leads elsewhere by then.
+    pub(super) fn disconnect(&self) {
+        let _closed_after_unlocking = std::mem::take(&mut *self.state.0.lock());
+    }
+
     async fn connect(&self) -> Result<Connection, Failure> {
-        let stream = self.address.connect(self.config.is_tls.then_some(&self.tls)).await?;
+        // The database is selected below, since the client drops the code of a refusal.
+        let (mut login, database) = (self.config.login.clone().set_db(0), self.config.login.db());
+        if let Some(password) = self.credentials.password().await? {
+            login = login.set_password(password);
+        }
+        if login.password().is_none() && login.username().is_some_and(|user| user != "default") {
+            let why = "it has a user but no password; add one, or use `password_with`";
+            return Err(Failure::bad_url(why));
+        }
+        let tls = self.config.is_tls.then_some(&self.credentials.tls);
+        let stream = self.address.connect(tls).await?;
         // The client's own timeout would cut the store's short.
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (client, driver) =
-            MultiplexedConnection::new_with_config(&self.config.login, stream, config)
-                .await
-                .map_err(|error| classify(error, "cannot log in".to_owned()))?;
-        Ok(Connection { client, _driver: JoinSet::from_iter([driver]) })
+        let (mut client, driver) = MultiplexedConnection::new_with_config(&login, stream, config)
+            .await
+            .map_err(|error| classify(error, "cannot log in".to_owned()))?;
+        let _driver = JoinSet::from_iter([driver]);
+        if database != 0 {
+            let selected = redis::cmd("SELECT").arg(database).exec_async(&mut client).await;
+            selected.map_err(|error| {
+                let mut failure = classify(error, format!("cannot select database {database}"));
+                failure.fault = match failure.fault {
+                    Fault::Counter(ErrorKind::Denied) => Fault::Permanent(ErrorKind::Denied),
+                    Fault::Counter(_) => Fault::Permanent(ErrorKind::Config),
+                    fault => fault,
+                };
+                failure
+            })?;
+        }
+        Ok(Connection { client, _driver })
     }
 }
 
-/// Retires the connection of a request that failed, timed out or was dropped. Requests that are on
-/// it already keep it open until they end.
-struct Lease<'a> {
-    slot: &'a Slot,
+/// Retires a connection that failed, or was silent until the timeout. Requests that are on it
+/// already keep it open until they end.
+struct RetireOnDrop<'a> {
+    server: &'a Server,
     cell: &'a Arc<OnceCell<Connection>>,
-    is_reusable: bool,
+    /// `None` until the reply.
+    is_sound: Option<bool>,
 }
 
-impl Drop for Lease<'_> {
+impl Drop for RetireOnDrop<'_> {
     fn drop(&mut self) {
-        if !self.is_reusable {
-            let mut current = self.slot.current();
+        if !self.is_sound.unwrap_or_else(|| !self.server.time_left().is_zero()) {
+            let mut current = self.server.state.0.lock();
             // Another request may have replaced it already.
             if Arc::ptr_eq(&current, self.cell) {
                 *current = Arc::default();
@@ -81,20 +104,41 @@ impl Drop for Lease<'_> {
 }
 
 fn classify(error: RedisError, what: String) -> Failure {
+    /// With `READONLY`, a managed endpoint has moved on while this connection stayed open.
+    const PASSING: [&str; 8] =
+        ["BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM", "READONLY", "TRYAGAIN"];
+
     if error.is_io_error() {
         return Failure::connection("connection failed", error);
     }
-    if error.code() == Some("NOAUTH") {
-        return Failure::permanent("the server needs a password in the URL").because(error);
-    }
-    let is_crowded = error.detail().is_some_and(|text| text.starts_with("max number of clients"));
-    let kind = match error.code() {
-        Some("BUSY" | "LOADING" | "MISCONF" | "NOREPLICAS" | "OOM" | "TRYAGAIN") => {
-            Kind::Unavailable
+    let detail = error.detail().unwrap_or_default();
+    let says = |texts: &[&str]| texts.iter().any(|text| detail.contains(text));
+    // Before version 7, a script's error has the code ERR, and quotes the real one.
+    let quoted = detail.strip_prefix("Error running script").and_then(|it| it.split_once(": -"));
+    let fault = match quoted.and_then(|(_, it)| it.split(' ').next()).or(error.code()) {
+        Some("NOAUTH") => {
+            let what = "the server needs a password in the URL";
+            return Failure::new(Fault::Permanent(ErrorKind::Denied), what).because(error);
         }
-        Some("ERR") if is_crowded => Kind::Unavailable,
-        Some("ERR" | "NOPERM" | "WRONGTYPE") => Kind::BadCounter,
-        _ => Kind::Permanent,
+        Some(code) if PASSING.contains(&code) => Fault::Unavailable,
+        Some("ERR") if says(&["max number of clients"]) => Fault::Unavailable,
+        Some("NOPERM") => Fault::Counter(ErrorKind::Denied),
+        // Managed services withhold a command by renaming it.
+        Some("ERR") if says(&["unknown command", "executing the script can't", "ACL failure"]) => {
+            Fault::Counter(ErrorKind::Denied)
+        }
+        Some("ERR") if says(&["not an integer", "overflow", "WRONGTYPE"]) => {
+            Fault::Counter(ErrorKind::BadCounter)
+        }
+        Some("WRONGTYPE") => Fault::Counter(ErrorKind::BadCounter),
+        Some("ERR") => Fault::Counter(ErrorKind::Other),
+        Some("ASK" | "CLUSTERDOWN" | "MOVED") => Fault::Permanent(ErrorKind::Unsupported),
+        Some("DENIED") => Fault::Permanent(ErrorKind::Denied),
+        _ => Fault::Permanent(match error.kind() {
+            redis::ErrorKind::AuthenticationFailed => ErrorKind::Denied,
+            redis::ErrorKind::Parse => ErrorKind::Config,
+            _ => ErrorKind::Other,
+        }),
     };
-    Failure::new(kind, what).because(error)
+    Failure::new(fault, what).because(error)
 }

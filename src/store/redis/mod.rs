@@ -1,19 +1,22 @@
+mod check;
 mod connection;
 mod url;
 
-use std::collections::HashMap;
-use std::marker::PhantomData;
+use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use self::connection::{Server, Slot};
+use redis::{Cmd, FromRedisValue};
+
+use self::connection::{Current, Server};
 use self::url::Config;
-use super::cluster::Cluster;
-use super::error::{Error, Failure, Kind};
-use super::service::{Block, store};
+use super::backend::Backend;
+use super::error::{Error, ErrorKind};
+use super::failure::Failure;
+use super::hybrid;
+use super::remote::{Counter, Remote};
+use super::service::store;
+use super::values::{Block, Values};
 use crate::{Count, Timestamp};
-
-const STORE: &str = "Redis";
 
 /// A counter in Redis or Valkey, advanced with `INCRBY`.
 ///
@@ -29,57 +32,128 @@ const STORE: &str = "Redis";
 /// # }
 /// ```
 ///
-/// All requests share one connection. A missing key counts from zero.
+/// All requests share one connection. A missing key counts from zero. `raise_to` and hybrid
+/// counters need Redis 6, and the permissions `EVAL`, `GET`, `SET`, `INCRBY` and `TIME`.
 ///
 /// # When the values are safe
 ///
-/// Only on a single primary that passes [`check`](Self::check), is never replaced by a replica, and
-/// never loses the key. Otherwise a crash or a failover rewinds the counter, and values repeat.
-/// Sentinel and Cluster fail over to replicas that may lag, so they are not supported.
+/// A plain counter is safe only on a single primary that passes [`check`](Self::check), is never
+/// replaced by a replica, and never loses the key. Where a crash or a failover can lose writes, as
+/// on any managed service, use a [`hybrid`](Self::hybrid) one. Cluster is not supported, and no
+/// Sentinel is asked for the primary.
+///
+/// # What `check` refuses
+///
+/// A replica, a node of a Cluster, and a key that holds no integer.
+///
+/// A plain counter also needs `appendonly yes` with its log written, `appendfsync always`,
+/// `no-appendfsync-on-rewrite no`, no `maxmemory` with an `allkeys` policy, and no expiry. The
+/// settings are read with `CONFIG GET`, which the server must allow; the rest is looked at if it
+/// does. On a server that holds data, turn on `appendonly` with `CONFIG SET`. One that is merely
+/// restarted with it ignores its snapshot, and counts from zero again.
 pub struct Redis<T = Timestamp> {
-    cluster: Cluster<Config, Slot>,
-    counter: Key,
-    values: PhantomData<fn() -> T>,
+    pub(super) backend: Remote<Key>,
+    pub(super) values: Values<T>,
 }
 
-store!(Redis, timeout = "2 s");
+store!(Redis, timeout = "2 s", retry_for = "10 s");
 
 impl Redis {
     /// Takes `redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]`, the same with `rediss://` for TLS,
     /// or `unix:///PATH[?db=DATABASE&user=USER&pass=PASSWORD]`. Fails on a bad URL.
     pub fn new(url: &str, key: &str) -> Result<Self, Error> {
-        let cluster = url::parse(url).and_then(|server| Cluster::new(STORE, vec![server]));
-        let cluster = cluster.map_err(|failure| failure.at(STORE))?;
-        Ok(Self { cluster, counter: Key { name: key.into() }, values: PhantomData })
+        let key = Key { name: key.into(), is_hybrid: false };
+        let backend = Remote::new(url::parse(url).map(|server| vec![server]), Ok(key))?;
+        Ok(Self { backend, values: Values::new() })
     }
 }
 
 impl<T> Redis<T> {
     /// Another key, with the same settings and on the same connection.
     pub fn sequence(&self, key: &str) -> Result<Self, Error> {
-        Ok(Self { counter: Key { name: key.into() }, ..self.clone() })
+        Ok(Self { backend: self.backend.sequence(key)?, values: self.values })
     }
 
-    /// Fails, naming the setting, unless the server keeps the counter through a crash.
+    /// Makes it a [hybrid counter](crate::store#hybrid-counters), which stays unique when the
+    /// server loses writes. The default is a plain one.
+    #[must_use]
+    pub fn hybrid(mut self, hybrid: bool) -> Self {
+        self.backend.counter.is_hybrid = hybrid;
+        self
+    }
+
+    /// Asks `password` for the password of each new connection, so that it can rotate. To name a
+    /// user, write `redis://USER:@HOST`.
     ///
-    /// That takes `appendonly yes`, `appendfsync always`, `no-appendfsync-on-rewrite no`, and no
-    /// `maxmemory` with an `allkeys` policy. This reads them with `CONFIG GET`, and fails too if the
-    /// server forbids that. It cannot tell whether a replica may be promoted.
-    ///
-    /// On a server that holds data, turn on `appendonly` with `CONFIG SET`. One that is merely
-    /// restarted with it ignores its snapshot, and counts from zero again.
-    pub async fn check(&self) -> Result<(), Error> {
-        self.cluster.run(|server| async move { check(&server).await }).await
+    /// The wait counts against the attempt's timeout, and an error is retried.
+    #[must_use]
+    pub fn password_with<F, E>(mut self, password: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.backend.cluster.change_credentials(|it| it.set_password(password));
+        self
     }
 }
 
 #[derive(Clone)]
-struct Key {
+pub(super) struct Key {
     name: Arc<str>,
+    pub(super) is_hybrid: bool,
 }
 
 impl Key {
-    async fn advance(&self, server: &Server, count: Count, _: Duration) -> Result<Block, Failure> {
+    /// Sends the script's text each time. By its hash, it would take a second round trip whenever
+    /// the server has forgotten it.
+    async fn script<R: FromRedisValue>(
+        &self,
+        server: &Server,
+        verb: &str,
+        script: &str,
+        argument: i64,
+    ) -> Result<R, Failure> {
+        let mut command = Cmd::new();
+        command.arg("EVAL").arg(script).arg(1).arg(&*self.name).arg(argument);
+        let what = || format!("cannot {verb} {:?}", self.name);
+        server.query(&command, what).await.map_err(|failure| match failure.fault.kind() {
+            ErrorKind::Denied if failure.spares_connection() => {
+                let needs = "a script needs the permissions EVAL, GET, SET, INCRBY and TIME";
+                failure.saying(format!("{}: {needs}", what()))
+            }
+            _ => failure,
+        })
+    }
+}
+
+const ADVANCE: &str = include_str!("advance.lua");
+const RAISE: &str = include_str!("raise.lua");
+
+impl Counter for Key {
+    const STORE: &'static str = "Redis";
+    type Config = Config;
+    type State = Current;
+
+    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
+        f.field("name", &self.name).field("hybrid", &self.is_hybrid);
+    }
+
+    fn sequence(&self, name: &str) -> Result<Self, Failure> {
+        Ok(Self { name: name.into(), ..*self })
+    }
+
+    fn is_hybrid(&self) -> bool {
+        self.is_hybrid
+    }
+
+    async fn advance(&self, server: &Server, count: Count) -> Result<Block, Failure> {
+        if self.is_hybrid {
+            let (last, granted): (i64, u32) =
+                self.script(server, "advance", ADVANCE, count.get().into()).await?;
+            let granted =
+                Count::new(granted).ok_or_else(|| Failure::bad_reply("granted nothing"))?;
+            return Ok(Block::ending_at(last, granted));
+        }
         let mut command = redis::cmd("INCRBY");
         command.arg(&*self.name).arg(count.get());
         // Read as signed: the client would wrap a negative reply into a `u64`.
@@ -87,31 +161,22 @@ impl Key {
             server.query(&command, || format!("cannot advance {:?}", self.name)).await?;
         Ok(Block::ending_at(last, count))
     }
-}
 
-async fn check(server: &Server) -> Result<(), Failure> {
-    let unsafe_setting = |what| Err(Failure::new(Kind::BadCounter, what));
-    for (name, safe, advice) in [
-        ("appendonly", "yes", "; change it with CONFIG SET, since a restart would lose the data"),
-        ("appendfsync", "always", ""),
-        ("no-appendfsync-on-rewrite", "no", ""),
-    ] {
-        let value = setting(server, name).await?;
-        if value != safe {
-            return unsafe_setting(format!("{name} is {value:?}, and must be {safe:?}{advice}"));
+    async fn check(&self, server: &Server) -> Result<(), Failure> {
+        check::role(server).await?;
+        check::value(server, &self.name).await?;
+        if !self.is_hybrid {
+            return check::durability(server, &self.name).await;
         }
+        let lead = self.script(server, "read", ADVANCE, 0).await?;
+        if hybrid::protects(lead) {
+            return Ok(());
+        }
+        let as_plain = check::durability(server, &self.name).await;
+        as_plain.map_err(|failure| hybrid::unprotected(lead, failure))
     }
-    let policy = setting(server, "maxmemory-policy").await?;
-    if policy.starts_with("allkeys") && setting(server, "maxmemory").await? != "0" {
-        return unsafe_setting(format!("maxmemory-policy is {policy:?}, which can evict the key"));
-    }
-    Ok(())
-}
 
-async fn setting(server: &Server, name: &str) -> Result<String, Failure> {
-    let what = || format!("cannot read the setting {name}");
-    let mut command = redis::cmd("CONFIG");
-    let mut found: HashMap<String, String> =
-        server.query(command.arg("GET").arg(name), what).await?;
-    found.remove(name).ok_or_else(|| Failure::new(Kind::BadCounter, what()))
+    async fn raise_to(&self, server: &Server, value: i64) -> Result<(), Failure> {
+        self.script(server, "raise", RAISE, value).await
+    }
 }

@@ -43,10 +43,12 @@ impl Proxy {
         self.events.silence.notify_waiters();
     }
 
-    /// Asserts that `store`, which must not retry, closes and replaces a silent connection, both when a request on it
-    /// is dropped and when one times out.
+    /// Asserts that `store`, which must not retry, closes and replaces a silent connection, both when
+    /// a request on it is dropped and when one times out.
     pub async fn assert_reconnects(&self, store: impl Store) {
         let one = || one(&store);
+        let closed =
+            |n| until("it is closed", async move || self.events.closed.available_permits() == n);
         let first = one().await.unwrap();
 
         self.silence();
@@ -54,14 +56,14 @@ impl Proxy {
             result = one() => panic!("a silent connection gave {result:?}"),
             _ = self.events.swallowed.acquire() => {}
         }
+        closed(1).await;
         assert_eq!(one().await.unwrap(), first + 1);
 
         self.silence();
         let error = timeout(PATIENCE, one()).await.expect("it has no timeout").unwrap_err();
         assert!(find::<Elapsed>(&error).is_some(), "{error}");
         assert_eq!(one().await.unwrap(), first + 2);
-
-        until("both are closed", async || self.events.closed.available_permits() == 2).await;
+        closed(2).await;
     }
 }
 

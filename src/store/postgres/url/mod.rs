@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 
 use self::parameters::Parameters;
-use crate::store::error::Failure;
+use crate::store::failure::Failure;
 use crate::store::net::Address;
 use crate::store::net::tls::Tls;
 use crate::store::url::{Url, list, scheme};
@@ -19,7 +19,7 @@ const FORM: &str = "invalid connection string; write postgres://USER:PASSWORD@HO
 
 /// What a connection string says beyond the address.
 #[derive(Clone)]
-pub(super) struct Config {
+pub(in crate::store) struct Config {
     pub(super) client: tokio_postgres::Config,
     /// The name that the certificate must have.
     pub(super) host: String,
@@ -29,7 +29,6 @@ pub(super) struct Config {
 impl Config {
     /// Whether a name that the server repeats when it refuses a login could hold a password, as
     /// the user of `postgres://user%3Apassword@host` does. Such a name is legal, so it is tried.
-    #[allow(dead_code)]
     pub(super) fn may_hide_password(&self) -> bool {
         let mut names = [self.client.get_user(), self.client.get_dbname()].into_iter().flatten();
         names.any(|name| name.contains(|c: char| !c.is_alphanumeric() && !"_-.@".contains(c)))

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::FORM;
 use super::syntax::Pairs;
-use crate::store::error::Failure;
+use crate::store::failure::Failure;
 use crate::store::url::{holds_secret, is_mangled_path, is_name};
 
 const DEFAULT_PORT: u16 = 5432;

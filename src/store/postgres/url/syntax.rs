@@ -1,7 +1,7 @@
 //! Turns both forms of a connection string into names and values.
 
 use super::FORM;
-use crate::store::error::Failure;
+use crate::store::failure::Failure;
 use crate::store::url::{Url, decode};
 
 /// In the order of the text, and decoded.

@@ -3,7 +3,7 @@
 use tokio_postgres::config::SslMode;
 
 use super::parameters::Parameters;
-use crate::store::error::Failure;
+use crate::store::failure::Failure;
 use crate::store::net::tls::Tls;
 
 pub(super) fn mode(parameters: &Parameters) -> Result<SslMode, Failure> {
@@ -27,7 +27,7 @@ pub(super) fn mode(parameters: &Parameters) -> Result<SslMode, Failure> {
 pub(super) fn settings(parameters: &Parameters) -> Result<Tls, Failure> {
     let read = |name: &str, path: &str| {
         let what = || format!("cannot read the file that {name} names");
-        std::fs::read(path).map_err(|error| Failure::permanent(what()).because(error))
+        std::fs::read(path).map_err(|error| Failure::config(what()).because(error))
     };
     let mut tls = match parameters.get("sslrootcert") {
         None | Some("system") => Tls::default(),

@@ -4,7 +4,7 @@ mod unread;
 
 use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
 
-use crate::store::error::Failure;
+use crate::store::failure::Failure;
 use crate::store::net::Address;
 use crate::store::net::tls::Tls;
 use crate::store::url::{Url, decode, is_mangled_path, list};
@@ -15,7 +15,7 @@ const SOCKET_FORM: &str = "it must be unix:///PATH[?db=DATABASE&user=USER&pass=P
 
 /// What a URL says beyond the address.
 #[derive(Clone)]
-pub(super) struct Config {
+pub(in crate::store) struct Config {
     pub(super) login: RedisConnectionInfo,
     pub(super) is_tls: bool,
 }

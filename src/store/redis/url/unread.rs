@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use redis::{ConnectionAddr, ConnectionInfo};
 
 use super::FORM;
-use crate::store::error::Failure;
+use crate::store::failure::Failure;
 use crate::store::url::{SEPARATORS, Url};
 
 /// What a parameter chooses.

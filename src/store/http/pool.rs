@@ -1,6 +1,6 @@
 //! Connections that serve one request at a time.
 
-use super::error::{Failure, is_reusable};
+use crate::store::failure::Failure;
 use crate::util::sync::Mutex;
 
 /// A request takes its connection out, and puts it back only once it was answered. So whatever
@@ -22,7 +22,7 @@ impl<C> Pool<C> {
             // Boxed, or every request's future would be as large as a handshake.
             None => Box::pin(connect()).await?,
         };
-        Ok(Lease { connection, reused, suspicion: Suspicion(Some(self)) })
+        Ok(Lease { connection, reused, guard: CloseIdleOnDrop(Some(self)) })
     }
 }
 
@@ -35,12 +35,12 @@ impl<C> Default for Pool<C> {
 pub(super) struct Lease<'a, C> {
     pub(super) connection: C,
     reused: bool,
-    suspicion: Suspicion<'a, C>,
+    guard: CloseIdleOnDrop<'a, C>,
 }
 
 impl<C> Lease<'_, C> {
     pub(super) fn finish<R>(mut self, result: Result<R, Failure>) -> Result<R, Failure> {
-        if let Some(pool) = self.suspicion.0.take_if(|_| is_reusable(&result)) {
+        if let Some(pool) = self.guard.0.take_if(|_| result.is_ok()) {
             pool.0.lock().push(self.connection);
         }
         result.map_err(|failure| failure.on_connection(self.reused))
@@ -49,9 +49,9 @@ impl<C> Lease<'_, C> {
 
 /// Closes the idle connections along with a failed one. A firewall that forgot one has forgotten
 /// them all, and each would cost a timeout to find out.
-struct Suspicion<'a, C>(Option<&'a Pool<C>>);
+struct CloseIdleOnDrop<'a, C>(Option<&'a Pool<C>>);
 
-impl<C> Drop for Suspicion<'_, C> {
+impl<C> Drop for CloseIdleOnDrop<'_, C> {
     fn drop(&mut self) {
         let _closed_after_unlocking = self.0.map(|pool| std::mem::take(&mut *pool.0.lock()));
     }

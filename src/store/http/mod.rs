@@ -1,5 +1,7 @@
 //! The HTTP/1.1 client of etcd and TimeLock.
 
+mod pool;
+
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::Poll;
@@ -8,14 +10,15 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Bytes;
 use hyper::client::conn::http1;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, USER_AGENT};
-use hyper::{Request, Response, StatusCode, Uri};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 
+use self::pool::Pool;
 use super::cluster::Node;
-use super::error::{Failure, Kind};
+use super::error::ErrorKind;
+use super::failure::{Failure, Fault};
 use super::net::tls::Tls;
 use super::net::{Address, Stream};
-use super::pool::Pool;
 use super::url::{self, Url};
 
 const MAX_REPLY_BYTES: usize = 64 * 1024;
@@ -87,18 +90,20 @@ pub(super) fn secret(text: &str) -> Option<HeaderValue> {
 
 /// A reply that is not 200. `detail` is what its body says.
 pub(super) fn refusal(status: StatusCode, detail: Option<String>) -> Failure {
-    let kind = match status {
-        StatusCode::TOO_MANY_REQUESTS => Kind::Busy,
-        StatusCode::PERMANENT_REDIRECT | StatusCode::REQUEST_TIMEOUT => Kind::Unavailable,
-        _ if status.is_server_error() => Kind::Unavailable,
-        _ => Kind::Permanent,
+    let fault = match status.as_u16() {
+        429 => Fault::Busy,
+        // 499 is a gateway's word for a call that its server cancelled.
+        308 | 408 | 499 | 500.. => Fault::Unavailable,
+        401 | 403 => Fault::Permanent(ErrorKind::Denied),
+        300..=399 | 404 | 405 => Fault::Permanent(ErrorKind::Config),
+        _ => Fault::Permanent(ErrorKind::Other),
     };
     let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
-    Failure::new(kind, format!("answered {status}{detail}"))
+    Failure::new(fault, format!("answered {status}{detail}"))
 }
 
 pub(super) fn malformed(error: serde_json::Error) -> Failure {
-    Failure::permanent("sent a malformed reply").because(error)
+    Failure::bad_reply("sent a malformed reply").because(error)
 }
 
 /// One node's connections: as many as it has had requests at once.
@@ -106,21 +111,23 @@ pub(super) fn malformed(error: serde_json::Error) -> Failure {
 pub(super) struct Client(Pool<Connection>);
 
 impl Client {
-    /// Posts JSON to `path`, beneath the node's base path.
-    pub(super) async fn post<S>(
+    /// Posts JSON to `path`, beneath the node's base path. Without a body, it is a `GET`.
+    pub(super) async fn send<S>(
         &self,
         node: &Node<Base, S>,
         path: &str,
         mut headers: HeaderMap,
-        body: Bytes,
+        body: Option<Bytes>,
     ) -> Result<Response<Bytes>, Failure> {
         let host = node.config.host.clone();
         headers.extend([(HOST, host), (CONTENT_TYPE, JSON), (ACCEPT, JSON), (USER_AGENT, AGENT)]);
-        let request = Request::post(format!("{}{path}", node.config.path)).body(Full::new(body));
-        let mut request = request.map_err(|e| Failure::permanent("bad request").because(e))?;
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let request = Request::builder().method(method).uri(format!("{}{path}", node.config.path));
+        let request = request.body(Full::new(body.unwrap_or_default()));
+        let mut request = request.map_err(|e| Failure::config("bad request").because(e))?;
         *request.headers_mut() = headers;
 
-        let tls = node.config.is_tls.then_some(&node.tls);
+        let tls = node.config.is_tls.then_some(&node.credentials.tls);
         let mut lease = self.0.lease(|| Connection::open(&node.address, tls)).await?;
         let result = lease.connection.exchange(request).await;
         lease.finish(result)
@@ -175,7 +182,7 @@ async fn send(
         Err(_) if head.status != StatusCode::OK => Err(refusal(head.status, None)),
         Err(error) if error.is::<LengthLimitError>() => {
             let what = format!("sent a reply of more than {MAX_REPLY_BYTES} bytes");
-            Err(Failure::permanent(what).because(error))
+            Err(Failure::bad_reply(what).because(error))
         }
         Err(error) => Err(Failure::connection("connection failed", error)),
     }
@@ -183,7 +190,7 @@ async fn send(
 
 fn broken(error: hyper::Error) -> Failure {
     if error.is_parse() {
-        Failure::permanent("did not answer in HTTP; check the scheme and the port").because(error)
+        Failure::config("did not answer in HTTP; check the scheme and the port").because(error)
     } else {
         Failure::connection("connection failed", error)
     }

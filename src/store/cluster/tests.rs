@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::cluster::Cluster;
-use super::error::{Failure, Kind};
-use super::net::Address;
+use super::Cluster;
+use crate::store::error::ErrorKind;
+use crate::store::failure::{Failure, Fault};
+use crate::store::net::Address;
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -19,11 +20,11 @@ fn cluster() -> Cluster<usize, ()> {
 }
 
 /// Makes a request that every node fails, and returns who was asked and when.
-async fn fail(cluster: &Cluster<usize, ()>, kind: Kind) -> (Vec<usize>, Vec<Duration>) {
+async fn fail(cluster: &Cluster<usize, ()>, fault: Fault) -> (Vec<usize>, Vec<Duration>) {
     let (started, asked) = (Instant::now(), RefCell::new(Vec::new()));
     let request = cluster.run(|node| {
         asked.borrow_mut().push((node.config, started.elapsed()));
-        async move { Err::<(), _>(Failure::new(kind, "no")) }
+        async move { Err::<(), _>(Failure::new(fault, "no")) }
     });
     request.await.unwrap_err();
     asked.take().into_iter().unzip()
@@ -35,7 +36,7 @@ async fn leader_is_found_within_a_pause_of_its_election() {
         let (cluster, started) = (cluster(), Instant::now());
         let request = cluster.run(|node| async move {
             let leads = node.config == 2 && started.elapsed() >= election;
-            leads.then_some(()).ok_or(Failure::new(Kind::Unavailable, "308"))
+            leads.then_some(()).ok_or(Failure::new(Fault::Unavailable, "308"))
         });
         request.await.unwrap();
         assert!(started.elapsed() <= election + 251 * MS, "{:?}", started.elapsed());
@@ -44,28 +45,28 @@ async fn leader_is_found_within_a_pause_of_its_election() {
 
 #[tokio::test(start_paused = true)]
 async fn retries_back_off_with_jitter_and_end_after_ten_seconds() {
-    let (nodes, times) = fail(&cluster(), Kind::Unavailable).await;
+    let (nodes, times) = fail(&cluster(), Fault::Unavailable).await;
     assert!(nodes.iter().enumerate().all(|(turn, &node)| node == turn % 3));
     assert!((10_000 * MS..=10_001 * MS).contains(times.last().unwrap()));
     assert!((120..270).contains(&times.len()), "{} attempts", times.len());
-    assert_ne!(times, fail(&cluster(), Kind::Unavailable).await.1);
+    assert_ne!(times, fail(&cluster(), Fault::Unavailable).await.1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn zero_tries_each_node_once_without_a_pause() {
     let mut cluster = cluster();
     cluster.retry_for = Duration::ZERO;
-    for kind in [Kind::Disconnected, Kind::Unavailable, Kind::Busy] {
-        assert_eq!(fail(&cluster, kind).await, (vec![0, 1, 2], vec![Duration::ZERO; 3]));
+    for fault in [Fault::Disconnected, Fault::Unavailable, Fault::Busy] {
+        assert_eq!(fail(&cluster, fault).await, (vec![0, 1, 2], vec![Duration::ZERO; 3]));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn permanent_failure_leaves_the_node_and_a_bad_counter_does_not() {
     let cluster = cluster();
-    assert_eq!(fail(&cluster, Kind::Permanent).await.0, [0]);
-    assert_eq!(fail(&cluster, Kind::BadCounter).await.0, [1]);
-    assert_eq!(fail(&cluster, Kind::BadCounter).await.0, [1]);
+    assert_eq!(fail(&cluster, Fault::Permanent(ErrorKind::Other)).await.0, [0]);
+    assert_eq!(fail(&cluster, Fault::Counter(ErrorKind::Other)).await.0, [1]);
+    assert_eq!(fail(&cluster, Fault::Counter(ErrorKind::Other)).await.0, [1]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +77,7 @@ async fn deadline_that_allows_one_attempt_reaches_the_leader() {
             sleep(10 * MS).await;
             match node.config {
                 0 => pending().await,
-                1 => Err(Failure::new(Kind::Unavailable, "308")),
+                1 => Err(Failure::new(Fault::Unavailable, "308")),
                 _ => Ok(()),
             }
         });
@@ -91,6 +92,6 @@ async fn deadline_that_allows_one_attempt_reaches_the_leader() {
 async fn longest_durations_do_not_overflow() {
     let mut cluster = cluster();
     (cluster.timeout, cluster.retry_for) = (Duration::MAX, Duration::MAX);
-    let request = cluster.run(|_| async { Err::<(), _>(Failure::new(Kind::Unavailable, "no")) });
+    let request = cluster.run(|_| async { Err::<(), _>(Failure::new(Fault::Unavailable, "no")) });
     assert!(timeout(60_000 * MS, request).await.is_err());
 }

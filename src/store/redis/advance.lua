@@ -1,0 +1,27 @@
+-- Takes up to ARGV[1] values from the hybrid counter KEYS[1], and returns {last value, count}.
+-- Lua's numbers are wrong above 2^53, so each value is kept as high * 1e9 + low, or as text.
+local key, count = KEYS[1], tonumber(ARGV[1])
+local time, last = redis.call('TIME'), redis.call('GET', key)
+local thousands = time[1] * 262144
+local high, low = math.floor(thousands / 1e6), thousands % 1e6 * 1000 + math.floor(time[2] * 262.144)
+
+-- How far the counter is ahead of the clock. A key can vanish in no time, so a missing one starts
+-- a millisecond ahead.
+local lead = 262144
+if last then
+  lead = ((tonumber(last:sub(1, -10)) or 0) - high) * 1e9 + (tonumber(last:sub(-9)) or 0) - low
+end
+-- A count of zero only asks for that.
+if count == 0 then
+  return math.min(math.max(lead, 0), 2 ^ 62)
+end
+
+-- Stay within half a millisecond. The clock passes 512 values faster than a script can run.
+count = math.min(count, math.max(131072 - math.max(lead, 0), 512))
+-- This fails unless the key holds an integer with room.
+redis.call('INCRBY', key, count)
+if not last or lead < 0 then
+  low = low + math.max(lead, 0) + count
+  redis.call('SET', key, string.format('%d%09d', high + math.floor(low / 1e9), low % 1e9), 'KEEPTTL')
+end
+return {redis.call('GET', key), count}

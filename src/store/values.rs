@@ -1,0 +1,95 @@
+//! Between a store's numbers and the user's type of value.
+
+use std::any::type_name;
+use std::marker::PhantomData;
+
+use super::error::ErrorKind;
+use super::failure::Failure;
+use super::hybrid;
+use crate::{Count, Ordinal, Range};
+
+/// The numbers that a store granted, wide enough that no arithmetic on its reply overflows.
+pub(super) struct Block {
+    first: i128,
+    count: Count,
+}
+
+impl Block {
+    pub(super) fn starting_at(first: impl Into<i128>, count: Count) -> Self {
+        Self { first: first.into(), count }
+    }
+
+    pub(super) fn ending_at(last: i64, count: Count) -> Self {
+        Self::starting_at(i128::from(last) - i128::from(count.get() - 1), count)
+    }
+
+    pub(super) fn last(&self) -> i128 {
+        self.first + i128::from(self.count.get() - 1)
+    }
+
+    pub(super) fn into_range<T: Ordinal + TryFrom<i64>>(self) -> Result<Range<T>, Failure> {
+        let (first, last) = (self.first, self.last());
+        let range = value::<T>(last).and(value(first)).map(|it| Range::starting_at(it, self.count));
+        range.and_then(Result::ok).ok_or_else(|| {
+            let what =
+                format!("granted {first} to {last}, which is out of range for {}", name::<T>());
+            Failure::counter(ErrorKind::BadCounter, what)
+        })
+    }
+}
+
+/// A store's type of value, with what methods that have no bounds on it need to know.
+pub(super) struct Values<T> {
+    holds_hybrid: bool,
+    marker: PhantomData<fn() -> T>,
+}
+
+impl<T: Ordinal + TryFrom<i64>> Values<T> {
+    pub(super) fn new() -> Self {
+        let holds = |number| value::<T>(number).and_then(|it| T::from_ordinal(it.to_ordinal()));
+        Self { holds_hybrid: holds(hybrid::MUST_FIT.into()).is_some(), marker: PhantomData }
+    }
+}
+
+impl<T> Values<T> {
+    /// Refuses a type that is too narrow before the counter jumps, as that cannot be undone.
+    pub(super) fn admit(self, is_hybrid: bool) -> Result<(), Failure> {
+        if is_hybrid && !self.holds_hybrid {
+            let what =
+                format!("{} is too narrow for hybrid values, which have 18 digits", name::<T>());
+            return Err(Failure::config(what));
+        }
+        Ok(())
+    }
+}
+
+impl<T> Clone for Values<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Values<T> {}
+
+/// The number that `T::try_from` turns into `wanted`.
+///
+/// Users' types need only convert from numbers. Ordinals and numbers run in step, so any one pair
+/// gives the distance between them.
+pub(super) fn number<T: Ordinal + TryFrom<i64>>(wanted: T) -> Result<i64, Failure> {
+    let ordinal = |number| Some(i128::from(value::<T>(number)?.to_ordinal()));
+    let target = i128::from(wanted.to_ordinal());
+    let mut probes = (0..64).flat_map(|bits| [(1 << bits) - 1, -1 << bits]).chain([target]);
+    let number = probes.find_map(|probe| Some(probe + target - ordinal(probe)?));
+    let number = number.filter(|&number| ordinal(number) == Some(target));
+    number.and_then(|number| number.try_into().ok()).ok_or_else(|| {
+        Failure::config(format!("{wanted:?} is out of range: a counter is a signed 64-bit integer"))
+    })
+}
+
+fn value<T: TryFrom<i64>>(number: i128) -> Option<T> {
+    T::try_from(i64::try_from(number).ok()?).ok()
+}
+
+fn name<T>() -> &'static str {
+    type_name::<T>().rsplit("::").next().unwrap_or_default()
+}
