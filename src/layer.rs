@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tower_service::Service;
 
-use crate::channel::{Channel, Sender};
+use crate::channel::{Channel, Shared};
 use crate::error::BoxError;
 use crate::queue::Settings;
 use crate::telemetry::Metrics;
@@ -231,7 +231,7 @@ impl<S> CoalesceLayer<S> {
     {
         let channel = self.channel::<T>();
         let worker = Worker::new(channel.clone(), upstream);
-        (Coalesce::new(Sender::new(channel, None)), worker)
+        (Coalesce::new(Shared::new(channel, None)), worker)
     }
 
     fn channel<T: Ordinal>(&self) -> Arc<Channel> {
@@ -261,7 +261,7 @@ where
         let channel = self.channel::<T>();
         let spawner = Arc::new(crate::worker::Spawner::new(channel.clone(), upstream));
         let ensure_worker = Box::new(move |is_first| spawner.ensure_task(is_first));
-        Coalesce::new(Sender::new(channel, Some(ensure_worker)))
+        Coalesce::new(Shared::new(channel, Some(ensure_worker)))
     }
 }
 

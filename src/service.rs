@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use crate::channel::{Handle, Sender};
+use crate::channel::{Handle, Shared};
 use crate::future::{RangeFuture, ResponseFuture};
 use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 
@@ -34,7 +34,7 @@ use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 /// `call` takes a place in the queue at once, and keeps it while the future exists, polled or not.
 /// The value is fresh as of the call, not as of the first poll.
 pub struct Coalesce<T = Timestamp> {
-    handle: Handle<Arc<Sender>>,
+    handle: Handle<Arc<Shared>>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -52,7 +52,7 @@ pub struct Coalesce<T = Timestamp> {
 ///
 /// [`fresh_exact`](Self::fresh_exact) calls until it has them all.
 pub struct CoalesceRanges<T = Timestamp> {
-    handle: Handle<Arc<Sender>>,
+    handle: Handle<Arc<Shared>>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -63,13 +63,13 @@ impl<T: Ordinal> Coalesce<T> {
     ///
     /// Dropping the future affects no other caller. At worst its value goes unused.
     pub async fn fresh(&self) -> Result<T, Error> {
-        self.handle.sender.fresh(Count::ONE).await?.first_value()
+        self.handle.shared.fresh(Count::ONE).await?.first_value()
     }
 
     /// The highest value that the upstream has granted, or that was [observed](Self::observe), so
     /// far. It sends no request, so **the value is not fresh**, and somebody else may hold it.
     pub fn latest(&self) -> Option<T> {
-        self.handle.sender.latest().and_then(T::from_ordinal)
+        self.handle.shared.latest().and_then(T::from_ordinal)
     }
 
     /// Tells the coalescer of a value that is taken: the last one committed before a restart, or
@@ -83,7 +83,7 @@ impl<T: Ordinal> Coalesce<T> {
     /// It cannot be undone, so pass only values that you trust: one that the upstream has yet to
     /// reach fails every call until it does.
     pub fn observe(&self, value: T) {
-        self.handle.sender.observe(value.to_ordinal());
+        self.handle.shared.observe(value.to_ordinal());
     }
 }
 
@@ -95,13 +95,13 @@ impl<T> Coalesce<T> {
 
     /// The counters of the whole coalescer, over all its handles.
     pub fn stats(&self) -> Stats {
-        self.handle.sender.stats()
+        self.handle.shared.stats()
     }
 
     /// Whether the coalescer has closed for good, so that every call fails with
     /// [`Closed`](crate::ErrorKind::Closed). It sends no request, so it suits a health check.
     pub fn is_closed(&self) -> bool {
-        self.handle.sender.is_closed()
+        self.handle.shared.is_closed()
     }
 
     /// Whether this is the only handle, no call waits, and no request is in flight. Dropping it
@@ -111,7 +111,7 @@ impl<T> Coalesce<T> {
     /// in that time either, so ask [`is_closed`](Self::is_closed) after this.
     #[cfg(feature = "sequences")]
     pub(crate) fn is_unused(&self) -> bool {
-        if Arc::strong_count(&self.handle.sender) > 1 {
+        if Arc::strong_count(&self.handle.shared) > 1 {
             return false;
         }
         // Makes visible the calls of the handles that have been dropped.
@@ -119,8 +119,8 @@ impl<T> Coalesce<T> {
         matches!(self.stats(), Stats { queued: 0, in_flight: 0, .. })
     }
 
-    pub(crate) fn new(sender: Sender) -> Self {
-        Self { handle: Handle::new(Arc::new(sender)), value: PhantomData }
+    pub(crate) fn new(shared: Shared) -> Self {
+        Self { handle: Handle::new(Arc::new(shared)), value: PhantomData }
     }
 }
 
@@ -131,7 +131,7 @@ impl<T: Ordinal> CoalesceRanges<T> {
     ///
     /// Dropping the future affects no other caller. At worst its values go unused.
     pub async fn fresh(&self, count: Count) -> Result<Range<T>, Error> {
-        self.handle.sender.fresh(count).await?.to_range()
+        self.handle.shared.fresh(count).await?.to_range()
     }
 
     /// Like [`fresh`](Self::fresh), but calls again until it has exactly `count` values. They come
@@ -154,24 +154,24 @@ impl<T: Ordinal> CoalesceRanges<T> {
 
     /// See [`Coalesce::latest`].
     pub fn latest(&self) -> Option<T> {
-        self.handle.sender.latest().and_then(T::from_ordinal)
+        self.handle.shared.latest().and_then(T::from_ordinal)
     }
 
     /// See [`Coalesce::observe`].
     pub fn observe(&self, value: T) {
-        self.handle.sender.observe(value.to_ordinal());
+        self.handle.shared.observe(value.to_ordinal());
     }
 }
 
 impl<T> CoalesceRanges<T> {
     /// See [`Coalesce::stats`].
     pub fn stats(&self) -> Stats {
-        self.handle.sender.stats()
+        self.handle.shared.stats()
     }
 
     /// See [`Coalesce::is_closed`].
     pub fn is_closed(&self) -> bool {
-        self.handle.sender.is_closed()
+        self.handle.shared.is_closed()
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use super::Channel;
-use super::page::{Cell, Reading};
+use super::page::{AnswerCell, Reading};
 use crate::queue::Answer;
 use crate::telemetry::{Outcome, Timer};
 use crate::util::budget::Budget;
@@ -13,7 +13,7 @@ use crate::value::Count;
 
 pub(crate) struct Call {
     /// `None` once the answer is collected.
-    cell: Option<Cell>,
+    cell: Option<AnswerCell>,
     number: u64,
     /// The waker that the queue holds for this call.
     waker: WakerId,
@@ -64,7 +64,7 @@ impl Call {
 
     #[inline]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        match self.cell.as_ref().map(Cell::read) {
+        match self.cell.as_ref().map(AnswerCell::read) {
             Some(Reading::Granted(grant)) => {
                 self.finish(Outcome::Ok);
                 Poll::Ready(Ok(grant))

@@ -15,7 +15,7 @@ use crate::util::sync::Ordering;
 use crate::value::Count;
 
 /// What all handles of one coalescer share. It is dropped with the last of them.
-pub(crate) struct Sender {
+pub(crate) struct Shared {
     channel: Arc<Channel>,
     /// `None` if the user drives the worker.
     ensure_worker: Option<Box<EnsureWorker>>,
@@ -26,8 +26,8 @@ pub(crate) struct Sender {
 type EnsureWorker = dyn Fn(bool) + Send + Sync + RefUnwindSafe + UnwindSafe;
 
 /// `P` is an `Arc` in services, and a plain reference in `fresh`.
-pub(crate) struct Handle<P: Deref<Target = Sender>> {
-    pub(crate) sender: P,
+pub(crate) struct Handle<P: Deref<Target = Shared>> {
+    pub(crate) shared: P,
     /// Its number among the parked handles.
     parked: Option<u64>,
     /// `Some` from being found ready until the call. The task that asked is nearly always the one
@@ -36,7 +36,7 @@ pub(crate) struct Handle<P: Deref<Target = Sender>> {
     budget: Budget,
 }
 
-impl Sender {
+impl Shared {
     pub(crate) fn new(channel: Arc<Channel>, ensure_worker: Option<Box<EnsureWorker>>) -> Self {
         Self { channel, ensure_worker }
     }
@@ -73,21 +73,21 @@ impl Sender {
     }
 }
 
-impl Drop for Sender {
+impl Drop for Shared {
     fn drop(&mut self) {
         self.channel.lanes.disconnect();
         self.channel.disconnect();
     }
 }
 
-impl<P: Deref<Target = Sender>> Handle<P> {
-    pub(crate) fn new(sender: P) -> Self {
-        Self { sender, parked: None, ready: None, budget: Budget::default() }
+impl<P: Deref<Target = Shared>> Handle<P> {
+    pub(crate) fn new(shared: P) -> Self {
+        Self { shared, parked: None, ready: None, budget: Budget::default() }
     }
 
     #[inline]
     pub(crate) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let is_admitting = self.sender.channel.hints.is_admitting.load(Ordering::Relaxed);
+        let is_admitting = self.shared.channel.hints.is_admitting.load(Ordering::Relaxed);
         if !is_admitting || self.parked.is_some() {
             ready!(self.poll_queue(cx))?;
         }
@@ -98,22 +98,22 @@ impl<P: Deref<Target = Sender>> Handle<P> {
     #[inline]
     pub(crate) fn call(&mut self, count: Count) -> Call {
         self.unpark();
-        let sender = &*self.sender;
-        Call::new(&sender.channel, count, self.ready.take(), |is_first| {
-            sender.ensure_worker(is_first)
+        let shared = &*self.shared;
+        Call::new(&shared.channel, count, self.ready.take(), |is_first| {
+            shared.ensure_worker(is_first)
         })
     }
 
     #[cold]
     fn poll_queue(&mut self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
         let mut waker = self.ready.is_none().then(|| cx.waker().clone());
-        let (readiness, _old) = self.sender.channel.update(|queue, _| match waker {
+        let (readiness, _old) = self.shared.channel.update(|queue, _| match waker {
             Some(_) => queue.poll_ready(&mut self.parked, &mut waker),
             None => (Poll::Ready(queue.check_open()), None),
         });
         match readiness {
             // The queue may be full because its worker is on a runtime that nobody drives.
-            Poll::Pending => self.sender.ensure_worker(false),
+            Poll::Pending => self.shared.ensure_worker(false),
             Poll::Ready(Err(_)) => ready!(self.budget.poll_spend(cx)),
             Poll::Ready(Ok(())) => {}
         }
@@ -123,18 +123,18 @@ impl<P: Deref<Target = Sender>> Handle<P> {
     #[inline]
     fn unpark(&mut self) {
         if let Some(number) = self.parked.take() {
-            unpark(&self.sender.channel, number);
+            unpark(&self.shared.channel, number);
         }
     }
 }
 
-impl Clone for Handle<Arc<Sender>> {
+impl Clone for Handle<Arc<Shared>> {
     fn clone(&self) -> Self {
-        Self::new(self.sender.clone())
+        Self::new(self.shared.clone())
     }
 }
 
-impl<P: Deref<Target = Sender>> Drop for Handle<P> {
+impl<P: Deref<Target = Shared>> Drop for Handle<P> {
     fn drop(&mut self) {
         self.unpark();
     }

@@ -22,7 +22,7 @@ const FAILED: u64 = u64::MAX;
 
 struct Page {
     /// Futures reach the channel through their page, so that no reference count is shared by all
-    /// threads. [`Pool::clear`] breaks the cycle.
+    /// threads. [`PagePool::clear`] breaks the cycle.
     channel: std::sync::Arc<Channel>,
     /// A bit for each cell whose call was withdrawn before its answer.
     vacated: AtomicU32,
@@ -39,7 +39,7 @@ struct Contents {
 
 /// A place for one answer. The queue holds one clone of it, and the future another.
 #[derive(Clone)]
-pub(super) struct Cell {
+pub(super) struct AnswerCell {
     page: Arc<Page>,
     /// The index, and above it what the call wants and whether it has an origin. As one word, it
     /// stays in a register: small fields that are written and then copied stall the processor.
@@ -52,7 +52,7 @@ pub(super) enum Reading {
     Failed,
 }
 
-impl Cell {
+impl AnswerCell {
     #[inline]
     pub(super) fn channel(&self) -> &Channel {
         &self.page.channel
@@ -105,20 +105,20 @@ impl Cell {
 
 /// The pages of one lane, oldest first.
 #[derive(Default)]
-pub(super) struct Pool {
+pub(super) struct PagePool {
     pages: VecDeque<Arc<Page>>,
     /// A bit for each cell of the newest page that can be handed out.
     free: u32,
 }
 
-impl Pool {
+impl PagePool {
     #[inline]
     pub(super) fn next_cell(
         &mut self,
         channel: &std::sync::Arc<Channel>,
         wants: Count,
         origin: Option<Origin>,
-    ) -> Cell {
+    ) -> AnswerCell {
         loop {
             if let Some(page) = self.pages.back().filter(|_| self.free != 0) {
                 let index = self.free.trailing_zeros();
@@ -126,7 +126,7 @@ impl Pool {
                 let origin = origin.map(|origin| page.origins.set(index as usize, CELLS, origin));
                 let word =
                     u64::from(index) | origin.map_or(0, |()| HAS_ORIGIN) | (u64::from(wants) << 32);
-                return Cell { page: page.clone(), word };
+                return AnswerCell { page: page.clone(), word };
             }
             self.turn_page(channel);
         }

@@ -4,17 +4,17 @@ use std::ops::Range;
 use std::task::Waker;
 
 use super::Waiter;
-use super::line::Line;
+use super::gap_vec::GapVec;
 use crate::value::{Count, Grant};
 
 pub(super) struct Batch<W> {
-    waiters: Line<W>,
+    waiters: GapVec<W>,
     values: u64,
 }
 
 impl<W> Default for Batch<W> {
     fn default() -> Self {
-        Self { waiters: Line::default(), values: 0 }
+        Self { waiters: GapVec::default(), values: 0 }
     }
 }
 
@@ -31,7 +31,7 @@ impl<W: Waiter> Batch<W> {
         self.values
     }
 
-    /// Appends `part` of the waiters with these `numbers`. See [`Line::interleave`].
+    /// Appends `part` of the waiters with these `numbers`. See [`GapVec::interleave`].
     pub(super) fn admit(&mut self, numbers: Range<u64>, part: &mut Vec<(u64, W)>) {
         self.values += part.iter().map(|(_, waiter)| u64::from(waiter.wants())).sum::<u64>();
         if part.len() as u64 == numbers.end - numbers.start {

@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker};
 
-use super::requests::State;
+use super::requests::SlotState;
 use super::{Queue, Waiter, Wakers};
 use crate::error::Error;
 use crate::value::Count;
@@ -43,7 +43,7 @@ impl<W: Waiter> Queue<W> {
 
     /// `None` once the call has been answered.
     pub(crate) fn waiter(&mut self, number: u64) -> Option<&mut W> {
-        let sent = self.requests.iter_mut().map(|request| &mut request.batch);
+        let sent = self.slots.iter_mut().map(|request| &mut request.batch);
         let mut batches = [&mut self.backlog, &mut self.leftovers].into_iter().chain(sent);
         batches.find_map(|batch| batch.get_mut(number))
     }
@@ -82,12 +82,12 @@ impl<W: Waiter> Queue<W> {
     }
 
     fn cancel_in_flight(&mut self, number: u64) -> Option<W> {
-        self.requests.iter_mut().find_map(|request| {
+        self.slots.iter_mut().find_map(|request| {
             let waiter = request.batch.remove(number)?;
             if request.batch.is_empty() {
                 self.stats.abandoned_requests += 1;
                 if !self.settings.finish_abandoned {
-                    request.state = State::Unwanted;
+                    request.state = SlotState::Unwanted;
                 }
             }
             Some(waiter)

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use tower_service::Service;
 
 use crate::error::{BoxError, Error};
-use crate::queue::{Answer, Slot};
+use crate::queue::{Answer, SlotId};
 use crate::telemetry;
 use crate::util::unwind::contain;
 use crate::value::{Count, Grant, Ordinal, Range};
@@ -14,7 +14,7 @@ use crate::value::{Count, Grant, Ordinal, Range};
 pub(super) struct Upstream<S: Service<Count>> {
     /// `None` once shut down.
     service: Option<S>,
-    /// By [`Slot`]. Each box is used again for later requests.
+    /// By [`SlotId`]. Each box is used again for later requests.
     requests: Vec<Pin<Box<Option<S::Future>>>>,
 }
 
@@ -23,7 +23,7 @@ impl<S: Service<Count>> Upstream<S> {
         Self { service: Some(service), requests: Vec::new() }
     }
 
-    pub(super) fn drop_request(&mut self, slot: Slot) {
+    pub(super) fn drop_request(&mut self, slot: SlotId) {
         if let Some(request) = self.requests.get_mut(slot) {
             // The assignment takes effect even if dropping the old value panics.
             contain_drop(|| request.set(None));
@@ -50,14 +50,14 @@ where
     }
 
     /// An error is the reason to close.
-    pub(super) fn send(&mut self, slot: Slot, count: Count) -> Result<(), Error> {
+    pub(super) fn send(&mut self, slot: SlotId, count: Count) -> Result<(), Error> {
         self.requests.resize_with(self.requests.len().max(slot + 1), || Box::pin(None));
         let (service, request) = (self.service.as_mut(), &mut self.requests[slot]);
         contain(|| request.set(service.map(|service| service.call(count)))).map_err(Error::closed)
     }
 
     /// The request is gone by the time its reply is returned.
-    pub(super) fn poll_reply(&mut self, slot: Slot, cx: &mut Context<'_>) -> Poll<Answer> {
+    pub(super) fn poll_reply(&mut self, slot: SlotId, cx: &mut Context<'_>) -> Poll<Answer> {
         let Some(request) = self.requests[slot].as_mut().as_pin_mut() else { return Poll::Pending };
         let polled = contain(|| request.poll(cx).map_ok(Grant::of).map_err(Error::upstream));
         let reply = ready!(polled.unwrap_or_else(|panic| Poll::Ready(Err(Error::panicked(panic)))));

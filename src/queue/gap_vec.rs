@@ -8,20 +8,20 @@ const RETAINED: usize = 2048;
 
 /// An entry that leaves leaves a gap. Gaps are closed once they outnumber the entries, so memory
 /// follows the number of entries, at a constant cost for each.
-pub(super) struct Line<T> {
+pub(super) struct GapVec<T> {
     places: Vec<(u64, Option<T>)>,
     /// There are only gaps before this index.
     start: usize,
     len: usize,
 }
 
-impl<T> Default for Line<T> {
+impl<T> Default for GapVec<T> {
     fn default() -> Self {
         Self { places: Vec::new(), start: 0, len: 0 }
     }
 }
 
-impl<T> Line<T> {
+impl<T> GapVec<T> {
     pub(super) fn len(&self) -> usize {
         self.len
     }
