@@ -1,9 +1,8 @@
 use std::fmt;
 use std::num::NonZeroU32;
-use std::str::FromStr;
 
 use super::RangeError;
-use super::number::Number;
+use super::number::{Number, conversions};
 
 /// How many values to allocate: a non-zero `u32`.
 ///
@@ -48,46 +47,7 @@ impl Number for Count {
     }
 }
 
-impl FromStr for Count {
-    type Err = RangeError;
-
-    fn from_str(text: &str) -> Result<Self, RangeError> {
-        Self::parse(text)
-    }
-}
-
-/// An integer literal with no suffix is an `i32`.
-impl TryFrom<i32> for Count {
-    type Error = RangeError;
-
-    fn try_from(count: i32) -> Result<Self, RangeError> {
-        Self::checked(count.into())
-    }
-}
-
-impl TryFrom<u32> for Count {
-    type Error = RangeError;
-
-    fn try_from(count: u32) -> Result<Self, RangeError> {
-        Self::checked(count.into())
-    }
-}
-
-impl TryFrom<u64> for Count {
-    type Error = RangeError;
-
-    fn try_from(count: u64) -> Result<Self, RangeError> {
-        Self::checked(count.into())
-    }
-}
-
-impl TryFrom<usize> for Count {
-    type Error = RangeError;
-
-    fn try_from(count: usize) -> Result<Self, RangeError> {
-        Self::checked(count as i128)
-    }
-}
+conversions!(Count: i32, u32, u64, usize);
 
 impl From<NonZeroU32> for Count {
     fn from(count: NonZeroU32) -> Self {

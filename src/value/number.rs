@@ -20,3 +20,26 @@ pub(super) trait Number: Sized {
         })?)
     }
 }
+
+/// Converts to a [`Number`] from text, and from these integers. They must include `i32`, which is
+/// what a literal without a suffix becomes.
+macro_rules! conversions {
+    ($number:ty: $($integer:ty),+) => {
+        impl std::str::FromStr for $number {
+            type Err = RangeError;
+
+            fn from_str(text: &str) -> Result<Self, RangeError> {
+                Self::parse(text)
+            }
+        }
+
+        $(impl TryFrom<$integer> for $number {
+            type Error = RangeError;
+
+            fn try_from(integer: $integer) -> Result<Self, RangeError> {
+                Self::checked(integer as i128)
+            }
+        })+
+    };
+}
+pub(super) use conversions;

@@ -1,9 +1,8 @@
 use std::fmt;
-use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use super::RangeError;
-use super::number::Number;
+use super::number::{Number, conversions};
 
 /// The bits of a hybrid timestamp that count within a millisecond.
 const LOGICAL_BITS: u32 = 18;
@@ -75,30 +74,7 @@ impl Number for Timestamp {
     }
 }
 
-impl FromStr for Timestamp {
-    type Err = RangeError;
-
-    fn from_str(text: &str) -> Result<Self, RangeError> {
-        Self::parse(text)
-    }
-}
-
-/// An integer literal with no suffix is an `i32`.
-impl TryFrom<i32> for Timestamp {
-    type Error = RangeError;
-
-    fn try_from(value: i32) -> Result<Self, RangeError> {
-        Self::checked(value.into())
-    }
-}
-
-impl TryFrom<i64> for Timestamp {
-    type Error = RangeError;
-
-    fn try_from(value: i64) -> Result<Self, RangeError> {
-        Self::checked(value.into())
-    }
-}
+conversions!(Timestamp: i32, i64);
 
 impl TryFrom<Timestamp> for i64 {
     type Error = RangeError;
