@@ -16,7 +16,7 @@ pub(crate) type Show = fn(u64, &mut fmt::Formatter<'_>) -> fmt::Result;
 /// `{}` prints what failed, and `{:#}` adds the chain of causes, as in `upstream request failed:
 /// request timed out`. Causes may name hosts, so log the long form and show clients the short one.
 #[derive(Clone)]
-pub struct Error(Arc<Cause>);
+pub struct Error(Arc<Details>);
 
 /// The kinds of [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,41 +46,31 @@ pub enum ErrorKind {
     Closed,
 }
 
-enum Cause {
-    Upstream(BoxError),
-    Regressed {
-        first: u64,
-        mark: u64,
-        show: Show,
-    },
-    Panicked(BoxError),
-    #[cfg(feature = "tokio")]
-    Runtime(&'static str),
-    Closed(BoxError),
+struct Details {
+    kind: ErrorKind,
+    message: &'static str,
+    source: Option<BoxError>,
+    /// Of a regression: the first value granted, and the mark.
+    values: Option<(u64, u64, Show)>,
 }
 
 impl Error {
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
-        match *self.0 {
-            Cause::Upstream(_) => ErrorKind::Upstream,
-            Cause::Regressed { .. } => ErrorKind::Regressed,
-            Cause::Panicked(_) => ErrorKind::Panicked,
-            #[cfg(feature = "tokio")]
-            Cause::Runtime(_) => ErrorKind::Runtime,
-            Cause::Closed(_) => ErrorKind::Closed,
-        }
+        self.0.kind
     }
 
     /// The first error of type `E` in the chain of sources, starting at the upstream's own.
     ///
-    /// It looks inside an [`io::Error`], and through the `Error` of another coalescer beneath.
+    /// It looks inside an [`io::Error`], and through the `Error` of another coalescer beneath. It
+    /// cannot see an error that `anyhow::Error` or `#[error(transparent)]` wraps, as neither gives
+    /// that as its `source`. Use `#[source]`, or unwrap the error beneath the layer:
     ///
     /// ```
-    /// use tower::timeout::error::Elapsed;
-    ///
-    /// fn timed_out_beneath(error: &tower_coalesce::Error) -> bool {
-    ///     error.find::<Elapsed>().is_some()
+    /// # use tower::{BoxError, timeout::error::Elapsed};
+    /// // For `map_err`.
+    /// fn unwrap(error: anyhow::Error) -> BoxError {
+    ///     error.downcast::<Elapsed>().map_or_else(BoxError::from, BoxError::from)
     /// }
     /// ```
     pub fn find<E: error::Error + 'static>(&self) -> Option<&E> {
@@ -91,8 +81,8 @@ impl Error {
     /// [`Regressed`](ErrorKind::Regressed). Do not retry if so.
     ///
     /// Unlike [`kind`](Self::kind), it also sees a regression that closed the coalescer, or that
-    /// another coalescer beneath this one met. Any error in between must give the one that it wraps
-    /// as its `source`, which `#[error(transparent)]` does not.
+    /// another coalescer beneath this one met. Like [`find`](Self::find), it cannot see through
+    /// `anyhow::Error` or `#[error(transparent)]`, and then `close_on_regression` cannot either.
     pub fn is_regression(&self) -> bool {
         let nested = self.causes().filter_map(|error| error.downcast_ref());
         iter::once(self).chain(nested).any(|error| error.kind() == ErrorKind::Regressed)
@@ -103,50 +93,47 @@ impl Error {
         iter::successors(error::Error::source(self), |&error| wrapped(error).or(error.source()))
     }
 
-    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            Cause::Upstream(_) => f.write_str("upstream request failed"),
-            Cause::Regressed { first, mark, show } => {
-                f.write_str("upstream went backwards: it granted ")?;
-                show(*first, f)?;
-                f.write_str(" after ")?;
-                show(*mark, f)
-            }
-            Cause::Panicked(_) => f.write_str("upstream request panicked"),
-            #[cfg(feature = "tokio")]
-            Cause::Runtime(message) => f.write_str(message),
-            Cause::Closed(source) if source.is::<Panic>() => {
-                f.write_str("coalescer is closed because its upstream panicked")
-            }
-            Cause::Closed(_) => f.write_str("coalescer is closed"),
-        }
+    fn new(kind: ErrorKind, message: &'static str, source: Option<BoxError>) -> Self {
+        Self(Arc::new(Details { kind, message, source, values: None }))
     }
 
     pub(crate) fn upstream(source: impl Into<BoxError>) -> Self {
-        Self(Arc::new(Cause::Upstream(source.into())))
+        Self::new(ErrorKind::Upstream, "upstream request failed", Some(source.into()))
     }
 
     pub(crate) fn regressed(first: u64, mark: u64, show: Show) -> Self {
-        Self(Arc::new(Cause::Regressed { first, mark, show }))
+        let (message, values) = ("upstream went backwards", Some((first, mark, show)));
+        Self(Arc::new(Details { kind: ErrorKind::Regressed, message, source: None, values }))
     }
 
     pub(crate) fn panicked(panic: Panic) -> Self {
-        Self(Arc::new(Cause::Panicked(panic.into())))
+        Self::new(ErrorKind::Panicked, "upstream request panicked", Some(panic.into()))
     }
 
     #[cfg(feature = "tokio")]
     pub(crate) fn runtime(message: &'static str) -> Self {
-        Self(Arc::new(Cause::Runtime(message)))
+        Self::new(ErrorKind::Runtime, message, None)
     }
 
     pub(crate) fn closed(source: impl Into<BoxError>) -> Self {
-        Self(Arc::new(Cause::Closed(source.into())))
+        let source = source.into();
+        let message = match source.is::<Panic>() {
+            true => "coalescer is closed because its upstream panicked",
+            false => "coalescer is closed",
+        };
+        Self::new(ErrorKind::Closed, message, Some(source))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.describe(f)?;
+        f.write_str(self.0.message)?;
+        if let Some((first, mark, show)) = self.0.values {
+            f.write_str(": it granted ")?;
+            show(first, f)?;
+            f.write_str(" after ")?;
+            show(mark, f)?;
+        }
         write_sources(self, f)
     }
 }
@@ -163,12 +150,7 @@ impl fmt::Debug for Error {
 
 impl error::Error for Error {
     fn source(&self) -> Option<&(dyn error::Error + 'static)> {
-        match &*self.0 {
-            Cause::Upstream(source) | Cause::Panicked(source) | Cause::Closed(source) => {
-                Some(&**source)
-            }
-            _ => None,
-        }
+        Some(self.0.source.as_deref()?)
     }
 }
 

@@ -82,6 +82,22 @@ async fn a_regression_is_seen_at_any_depth() {
 }
 
 #[tokio::test]
+async fn anyhow_and_transparent_hide_a_regression_until_it_is_unwrapped() {
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Transparent(Error);
+
+    let regressed = regressed().await;
+    let wrapped = || anyhow::Error::new(regressed.clone());
+    assert!(!failed(wrapped()).await.is_regression());
+    assert!(!failed(Transparent(regressed.clone())).await.is_regression());
+
+    let unwrapped = wrapped().downcast::<Error>().map_or_else(BoxError::from, BoxError::from);
+    assert!(failed(unwrapped).await.is_regression());
+    assert!(failed(Login(regressed.into())).await.is_regression());
+}
+
+#[tokio::test]
 async fn long_form_does_not_repeat_a_cause_that_its_wrapper_quotes() {
     #[derive(Debug, thiserror::Error)]
     #[error("refused: {0}")]
