@@ -12,6 +12,13 @@ groups:
         annotations:
           summary: "The store of {{ $labels.name }} went backwards: values may be duplicated."
 
+      # It never opens again, and may have closed for a cause that no other series shows.
+      - alert: CoalesceClosed
+        expr: coalesce_closed > 0
+        labels: { severity: page }
+        annotations:
+          summary: "A coalescer of {{ $labels.name }} has closed, and fails every call."
+
       - alert: CoalesceStalled
         expr: coalesce_queued > 0 and rate(coalesce_requests_total[2m]) == 0
         for: 1m

@@ -25,17 +25,11 @@ pub struct ResponseFuture<T = Timestamp> {
 /// The answer to a call on a [`CoalesceRanges`](crate::CoalesceRanges). It behaves like a
 /// [`ResponseFuture`].
 #[must_use = "dropping the future cancels the call"]
-pub struct RangeFuture<T = Timestamp>(ResponseFuture<T>);
+pub struct RangeFuture<T = Timestamp>(pub(crate) ResponseFuture<T>);
 
 impl<T> ResponseFuture<T> {
     pub(crate) fn new(call: Call) -> Self {
         Self { call, value: PhantomData }
-    }
-}
-
-impl<T> RangeFuture<T> {
-    pub(crate) fn new(call: Call) -> Self {
-        Self(ResponseFuture::new(call))
     }
 }
 

@@ -8,7 +8,7 @@ use tower_service::Service;
 use crate::channel::{Channel, Shared};
 use crate::error::BoxError;
 use crate::queue::Settings;
-use crate::telemetry::Metrics;
+use crate::telemetry::{Metrics, Tracer};
 use crate::{Coalesce, Count, Ordinal, Range, Worker, value};
 
 /// Turns a `Service<Count, Response = Range<T>>` into a [`Coalesce<T>`].
@@ -45,38 +45,35 @@ use crate::{Coalesce, Count, Ordinal, Range, Worker, value};
 ///
 /// # Where the worker runs
 ///
-/// `layer` needs no runtime. A call that finds no worker spawns one on its own Tokio runtime, which
-/// must then be driven. A call from a plain thread uses the multi-thread runtime in which `layer`
-/// was called, if there was one. Otherwise it gets [`Runtime`](crate::ErrorKind::Runtime).
+/// `layer` needs no runtime. A call that finds no worker spawns one on the first of these that
+/// exists, or else gets [`Runtime`](crate::ErrorKind::Runtime):
 ///
-/// The worker stays on a multi-thread runtime for as long as that lives. A current-thread runtime
-/// runs tasks only during `block_on`, so others take the worker over from it:
+/// 1. The caller's multi-thread runtime.
+/// 2. The multi-thread runtime in which `layer` was called, unless that has shut down.
+/// 3. The caller's current-thread runtime.
+///
+/// The worker stays on a multi-thread runtime for as long as that lives. A current-thread one runs
+/// tasks only during `block_on`, so others take the worker over from it:
 ///
 /// - A caller on a multi-thread runtime does so at once. Requests in flight may need the old
 ///   runtime, so they are dropped, even with `finish_abandoned`, and their callers asked for again.
-/// - A caller on another current-thread runtime does so if it finds nobody waiting. That lets a
-///   `static` coalescer serve one runtime after another.
+/// - A caller on another current-thread runtime does so if it finds nobody waiting, so a `static`
+///   serves one runtime after another. Otherwise it, like a plain thread, needs the old one to run.
 ///
-/// If the worker's runtime shuts down, the callers of that moment get `Runtime`. A later call starts
-/// a new worker, which helps if the upstream outlives its runtime. If several runtimes call at the
-/// same time and some may stop first, run the worker on a lasting one with [`pair`](Self::pair).
+/// If the worker's runtime shuts down, the callers of that moment get `Runtime`, and a later call
+/// starts a new worker. To choose the runtime yourself, use [`pair`](Self::pair).
 pub struct CoalesceLayer<S> {
     settings: Settings,
     /// The name to publish metrics under.
-    #[cfg(feature = "metrics")]
     metrics: Option<String>,
+    name: Option<String>,
     upstream: PhantomData<fn(S)>,
 }
 
 impl<S> CoalesceLayer<S> {
     /// A layer with the default settings.
     pub const fn new() -> Self {
-        Self {
-            settings: Settings::DEFAULT,
-            #[cfg(feature = "metrics")]
-            metrics: None,
-            upstream: PhantomData,
-        }
+        Self { settings: Settings::DEFAULT, metrics: None, name: None, upstream: PhantomData }
     }
 
     /// The most values to ask for in one request. The default is 10,000, which is the most that
@@ -133,7 +130,8 @@ impl<S> CoalesceLayer<S> {
     ///
     /// The callers of the refused reply get [`Regressed`](crate::ErrorKind::Regressed). All others
     /// who wait, and all later ones, get [`Closed`](crate::ErrorKind::Closed) with that error as
-    /// its source. Answers that were given before can still be read.
+    /// its source. Answers that were given before can still be read. Any error of the upstream's
+    /// that [holds a regression](crate::Error::is_regression) closes it too.
     ///
     /// When off, only that reply is refused. Each later call advances the upstream, which soon
     /// passes this coalescer's mark and then grants values that other processes may hold.
@@ -147,7 +145,7 @@ impl<S> CoalesceLayer<S> {
     ///
     /// With `n`, a call waits about `1 / (2 n)` of a round trip for its request to leave, and a
     /// request that stalls holds up only its own callers. The price is up to `n` times the
-    /// requests. Raise it for independent arrivals and an upstream that is far away; it gains
+    /// requests. Raise it to 4 for independent arrivals and an upstream that is far away; it gains
     /// nothing where the upstream serves requests one after another.
     ///
     /// With more than one:
@@ -160,8 +158,8 @@ impl<S> CoalesceLayer<S> {
     ///   again.
     /// - Requests are spread by counting calls: the next one waits for an `n`th of the calls that
     ///   usually arrive in a round trip, or for the requests ahead of it to end. So if calls stop
-    ///   while those hang, the last few callers wait with them. That takes one hung request with
-    ///   `n = 2`, and two with a greater `n`.
+    ///   while those hang, that many callers wait with them, which can be hundreds. That takes two
+    ///   hung requests, but only one with `n = 2`, which is therefore best avoided.
     #[must_use]
     pub const fn max_in_flight(mut self, max_in_flight: NonZeroUsize) -> Self {
         self.settings.max_in_flight = max_in_flight;
@@ -198,6 +196,7 @@ impl<S> CoalesceLayer<S> {
     /// | `upstream_duration_seconds` | Histogram | A request, retries beneath the layer included |
     /// | `upstream_batch_size` | Histogram | Values asked for in a request |
     /// | `queued`, `in_flight` | Gauge | As in [`Stats`](crate::Stats) |
+    /// | `closed` | Gauge | Coalescers that have [closed](Coalesce::is_closed) and still have a handle |
     /// | `calls_total`, `cancelled_calls_total`, `requests_total`, `failed_requests_total`, `regressions_total`, `abandoned_requests_total`, `discarded_values_total` | Counter | As in [`Stats`](crate::Stats) |
     ///
     /// The durations also have the label `outcome`: `ok`, `error` or `cancelled`.
@@ -205,6 +204,15 @@ impl<S> CoalesceLayer<S> {
     #[must_use]
     pub fn metrics(mut self, name: impl Into<String>) -> Self {
         self.metrics = Some(name.into());
+        self
+    }
+
+    /// The field `name` of this coalescer's spans and events. It defaults to the name given to
+    /// `metrics`, but makes no series, so it can differ for each of many tenants.
+    #[cfg(feature = "tracing")]
+    #[must_use]
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
         self
     }
 
@@ -229,20 +237,18 @@ impl<S> CoalesceLayer<S> {
         S::Error: Into<BoxError>,
         T: Ordinal,
     {
-        let channel = self.channel::<T>();
-        let worker = Worker::new(channel.clone(), upstream);
-        (Coalesce::new(Shared::new(channel, None)), worker)
+        let (channel, worker) = self.build::<T>(upstream);
+        (Coalesce::new(Shared::new(channel, Box::new(|_| ()))), worker)
     }
 
-    fn channel<T: Ordinal>(&self) -> Arc<Channel> {
-        Arc::new(Channel::new(self.settings, value::show::<T>, Metrics::new(self.metrics_name())))
-    }
-
-    fn metrics_name(&self) -> Option<&str> {
-        #[cfg(feature = "metrics")]
-        return self.metrics.as_deref();
-        #[cfg(not(feature = "metrics"))]
-        None
+    fn build<T: Ordinal>(&self, upstream: S) -> (Arc<Channel>, Worker<S>)
+    where
+        S: Service<Count>,
+    {
+        let metrics = Metrics::new(self.metrics.as_deref());
+        let tracer = Tracer::new(self.name.as_deref().or(self.metrics.as_deref()));
+        let channel = Arc::new(Channel::new(self.settings, value::show::<T>, metrics));
+        (channel.clone(), Worker::new(channel, upstream, tracer))
     }
 }
 
@@ -258,10 +264,10 @@ where
     type Service = Coalesce<T>;
 
     fn layer(&self, upstream: S) -> Coalesce<T> {
-        let channel = self.channel::<T>();
-        let spawner = Arc::new(crate::worker::Spawner::new(channel.clone(), upstream));
+        let (channel, worker) = self.build::<T>(upstream);
+        let spawner = Arc::new(crate::worker::Spawner::new(worker));
         let ensure_worker = Box::new(move |is_first| spawner.ensure_task(is_first));
-        Coalesce::new(Shared::new(channel, Some(ensure_worker)))
+        Coalesce::new(Shared::new(channel, ensure_worker))
     }
 }
 
@@ -273,11 +279,7 @@ impl<S> Default for CoalesceLayer<S> {
 
 impl<S> Clone for CoalesceLayer<S> {
     fn clone(&self) -> Self {
-        Self {
-            #[cfg(feature = "metrics")]
-            metrics: self.metrics.clone(),
-            ..*self
-        }
+        Self { metrics: self.metrics.clone(), name: self.name.clone(), ..*self }
     }
 }
 
@@ -292,7 +294,8 @@ impl<S> fmt::Debug for CoalesceLayer<S> {
             .field("close_on_regression", &settings.close_on_regression)
             .field("max_in_flight", &settings.max_in_flight)
             .field("regroup", &settings.regroup)
-            .field("metrics", &self.metrics_name())
+            .field("metrics", &self.metrics)
+            .field("name", &self.name)
             .finish()
     }
 }

@@ -97,10 +97,11 @@
 //!    each of those callers intact. The layer itself never panics; [`ErrorKind::Closed`] lists what
 //!    ends it for good.
 //! 10. **Real backpressure.** `poll_ready` pends while the queue is full, so `load_shed` works. Room
-//!     that comes free is [offered to the handles that have waited longest](Coalesce#readiness).
-//! 11. **Built anywhere.** The layer can be built outside a runtime and called from any. Its worker
-//!     [starts on a caller's runtime](CoalesceLayer#where-the-worker-runs), and stays on a
-//!     multi-thread one while that lives.
+//!     that comes free is offered to the handles that have waited longest, and offers that pile up
+//!     [cannot flood the queue](Coalesce#readiness).
+//! 11. **Built anywhere.** The layer needs no runtime until its first call. While a multi-thread
+//!     runtime that built it lives, no caller depends on a runtime that may rest. Without one,
+//!     current-thread runtimes [can hold each other up](CoalesceLayer#where-the-worker-runs).
 //!
 //! # Features
 //!

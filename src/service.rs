@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use crate::channel::{Handle, Shared};
+use crate::channel::{Handle, Queue, Shared};
 use crate::future::{RangeFuture, ResponseFuture};
 use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 
@@ -22,12 +22,13 @@ use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 /// `poll_ready` is served all the same.
 ///
 /// When a request leaves or a call is cancelled, the room is offered to the handles that have
-/// waited longest. Those are then ready, even if others take the room first. In case they never
-/// call, the worker wakes further handles whenever it has nobody to send a request for; these are
-/// ready only if there still is room.
+/// waited longest. Those are then ready, even if others take the room first. Once the queue holds
+/// twice [`max_queued`](crate::CoalesceLayer::max_queued), only one offer is honoured for each
+/// request, and the other handles wait on in their old places. In case offers go unused, an idle
+/// worker wakes further handles; these are ready only if there still is room.
 ///
-/// So the queue can exceed [`max_queued`](crate::CoalesceLayer::max_queued) by the handles that are
-/// ready and have yet to call, and by the callers whom a short reply left out.
+/// So the queue stays within three times `max_queued`, but for handles that saw ready and put off
+/// their call, and for the callers whom a short reply left out.
 ///
 /// # `call` is eager
 ///
@@ -51,10 +52,7 @@ pub struct Coalesce<T = Timestamp> {
 /// than [`max_batch`](crate::CoalesceLayer::max_batch) values.
 ///
 /// [`fresh_exact`](Self::fresh_exact) calls until it has them all.
-pub struct CoalesceRanges<T = Timestamp> {
-    handle: Handle<Arc<Shared>>,
-    value: PhantomData<fn() -> T>,
-}
+pub struct CoalesceRanges<T = Timestamp>(Coalesce<T>);
 
 impl<T: Ordinal> Coalesce<T> {
     /// Waits for room in the queue, then for a fresh value. Does nothing until polled.
@@ -69,7 +67,7 @@ impl<T: Ordinal> Coalesce<T> {
     /// The highest value that the upstream has granted, or that was [observed](Self::observe), so
     /// far. It sends no request, so **the value is not fresh**, and somebody else may hold it.
     pub fn latest(&self) -> Option<T> {
-        self.handle.shared.latest().and_then(T::from_ordinal)
+        self.with_queue(|queue| queue.latest()).and_then(T::from_ordinal)
     }
 
     /// Tells the coalescer of a value that is taken: the last one committed before a restart, or
@@ -83,25 +81,25 @@ impl<T: Ordinal> Coalesce<T> {
     /// It cannot be undone, so pass only values that you trust: one that the upstream has yet to
     /// reach fails every call until it does.
     pub fn observe(&self, value: T) {
-        self.handle.shared.observe(value.to_ordinal());
+        self.with_queue(|queue| queue.observe(value.to_ordinal()));
     }
 }
 
 impl<T> Coalesce<T> {
     /// A handle for whole ranges, on the same queue.
     pub fn ranges(&self) -> CoalesceRanges<T> {
-        CoalesceRanges { handle: self.handle.clone(), value: PhantomData }
+        CoalesceRanges(self.clone())
     }
 
     /// The counters of the whole coalescer, over all its handles.
     pub fn stats(&self) -> Stats {
-        self.handle.shared.stats()
+        self.with_queue(|queue| queue.stats())
     }
 
     /// Whether the coalescer has closed for good, so that every call fails with
     /// [`Closed`](crate::ErrorKind::Closed). It sends no request, so it suits a health check.
     pub fn is_closed(&self) -> bool {
-        self.handle.shared.is_closed()
+        self.with_queue(|queue| queue.check_open()).is_err()
     }
 
     /// Whether this is the only handle, no call waits, and no request is in flight. Dropping it
@@ -122,6 +120,10 @@ impl<T> Coalesce<T> {
     pub(crate) fn new(shared: Shared) -> Self {
         Self { handle: Handle::new(Arc::new(shared)), value: PhantomData }
     }
+
+    fn with_queue<R>(&self, f: impl FnOnce(&mut Queue) -> R) -> R {
+        self.handle.shared.channel.update(|queue, _| f(queue))
+    }
 }
 
 impl<T: Ordinal> CoalesceRanges<T> {
@@ -131,7 +133,7 @@ impl<T: Ordinal> CoalesceRanges<T> {
     ///
     /// Dropping the future affects no other caller. At worst its values go unused.
     pub async fn fresh(&self, count: Count) -> Result<Range<T>, Error> {
-        self.handle.shared.fresh(count).await?.to_range()
+        self.0.handle.shared.fresh(count).await?.to_range()
     }
 
     /// Like [`fresh`](Self::fresh), but calls again until it has exactly `count` values. They come
@@ -154,24 +156,24 @@ impl<T: Ordinal> CoalesceRanges<T> {
 
     /// See [`Coalesce::latest`].
     pub fn latest(&self) -> Option<T> {
-        self.handle.shared.latest().and_then(T::from_ordinal)
+        self.0.latest()
     }
 
     /// See [`Coalesce::observe`].
     pub fn observe(&self, value: T) {
-        self.handle.shared.observe(value.to_ordinal());
+        self.0.observe(value);
     }
 }
 
 impl<T> CoalesceRanges<T> {
     /// See [`Coalesce::stats`].
     pub fn stats(&self) -> Stats {
-        self.handle.shared.stats()
+        self.0.stats()
     }
 
     /// See [`Coalesce::is_closed`].
     pub fn is_closed(&self) -> bool {
-        self.handle.shared.is_closed()
+        self.0.is_closed()
     }
 }
 
@@ -198,12 +200,12 @@ impl<T: Ordinal> Service<Count> for CoalesceRanges<T> {
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.handle.poll_ready(cx)
+        self.0.poll_ready(cx)
     }
 
     #[inline]
     fn call(&mut self, count: Count) -> Self::Future {
-        RangeFuture::new(self.handle.call(count))
+        RangeFuture(ResponseFuture::new(self.0.handle.call(count)))
     }
 }
 
@@ -215,7 +217,7 @@ impl<T> Clone for Coalesce<T> {
 
 impl<T> Clone for CoalesceRanges<T> {
     fn clone(&self) -> Self {
-        Self { handle: self.handle.clone(), value: PhantomData }
+        self.0.ranges()
     }
 }
 

@@ -15,6 +15,20 @@ tests:
             exp_annotations:
               summary: "The store of sick went backwards: values may be duplicated."
 
+  - name: a closed coalescer pages until it is dropped
+    interval: 1m
+    input_series:
+      - { series: 'coalesce_closed{name="sick"}', values: 0x13 1x6 }
+      - { series: 'coalesce_closed{name="well"}', values: 0x20 }
+      - { series: 'coalesce_closed{name="mended"}', values: 1x13 0x6 }
+    alert_rule_test:
+      - alertname: CoalesceClosed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { name: sick, severity: page }
+            exp_annotations:
+              summary: "A coalescer of sick has closed, and fails every call."
+
   - name: a stall pages, and neither load nor idleness does
     interval: 1m
     input_series:

@@ -101,6 +101,7 @@ impl Metered<'_> {
             ("discarded_values_total", stats.discarded_values),
             ("queued", stats.queued),
             ("in_flight", stats.in_flight),
+            ("closed", self.clock.is_closed().into()),
         ] {
             assert_eq!(self.get(series), expected as f64, "{series}");
         }
@@ -126,7 +127,10 @@ async fn nothing_is_published_without_the_setting() {
     let prometheus = Prometheus::new();
     let _default = metrics::set_default_local_recorder(&prometheus.0);
     let upstream = tower::service_fn(|count| async move { Range::starting_at(1_u64, count) });
-    CoalesceLayer::new().layer(upstream).fresh().await.unwrap();
+    let layer = CoalesceLayer::new();
+    #[cfg(feature = "tracing")]
+    let layer = layer.name("only for spans");
+    layer.layer(upstream).fresh().await.unwrap();
     assert_eq!(prometheus.scrape(), "");
 }
 
@@ -258,4 +262,24 @@ async fn two_coalescers_of_one_name_add_up() {
     seconds(1).await;
     let _queued = [a.call(), b.call()];
     assert_eq!(["calls_total", "in_flight", "queued"].map(|it| a.get(it)), [5.0, 2.0, 2.0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn closed_counts_the_coalescers_that_have_closed_and_still_have_a_handle() {
+    let prometheus = Prometheus::new();
+    let guarded = || CoalesceLayer::new().close_on_regression(true);
+    let [mut a, mut b, mut open] = [(); 3].map(|()| prometheus.wrap("shards", guarded()));
+    for (metered, observed, closed) in [(&mut open, 0, 0.0), (&mut a, 9, 1.0), (&mut b, 9, 2.0)] {
+        metered.clock.observe(observed);
+        let _call = metered.call();
+        metered.grant(1, 1).await;
+        assert_eq!(metered.get("closed"), closed);
+    }
+
+    let ranges = a.clock.ranges();
+    drop((a, open));
+    seconds(1).await;
+    assert_eq!(b.get("closed"), 2.0);
+    drop(ranges);
+    assert_eq!(b.get("closed"), 1.0);
 }

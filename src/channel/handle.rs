@@ -9,16 +9,13 @@ use std::task::{Context, Poll, Waker, ready};
 use super::{Call, Channel};
 use crate::error::Error;
 use crate::queue::Answer;
-use crate::stats::Stats;
 use crate::util::budget::Budget;
-use crate::util::sync::Ordering;
 use crate::value::Count;
 
 /// What all handles of one coalescer share. It is dropped with the last of them.
 pub(crate) struct Shared {
-    channel: Arc<Channel>,
-    /// `None` if the user drives the worker.
-    ensure_worker: Option<Box<EnsureWorker>>,
+    pub(crate) channel: Arc<Channel>,
+    ensure_worker: Box<EnsureWorker>,
 }
 
 /// Sees to it that a worker will serve the callers who wait, or else fails them. Told whether this
@@ -37,7 +34,7 @@ pub(crate) struct Handle<P: Deref<Target = Shared>> {
 }
 
 impl Shared {
-    pub(crate) fn new(channel: Arc<Channel>, ensure_worker: Option<Box<EnsureWorker>>) -> Self {
+    pub(crate) fn new(channel: Arc<Channel>, ensure_worker: Box<EnsureWorker>) -> Self {
         Self { channel, ensure_worker }
     }
 
@@ -47,29 +44,6 @@ impl Shared {
         poll_fn(|cx| handle.poll_ready(cx)).await?;
         let mut call = handle.call(count);
         poll_fn(|cx| call.poll(cx)).await
-    }
-
-    pub(crate) fn stats(&self) -> Stats {
-        self.channel.update(|queue, _| queue.stats())
-    }
-
-    pub(crate) fn is_closed(&self) -> bool {
-        self.channel.update(|queue, _| queue.check_open()).is_err()
-    }
-
-    pub(crate) fn latest(&self) -> Option<u64> {
-        self.channel.update(|queue, _| queue.latest())
-    }
-
-    pub(crate) fn observe(&self, value: u64) {
-        self.channel.update(|queue, _| queue.observe(value));
-    }
-
-    #[inline]
-    fn ensure_worker(&self, is_first: bool) {
-        if let Some(ensure_worker) = &self.ensure_worker {
-            ensure_worker(is_first);
-        }
     }
 }
 
@@ -87,8 +61,7 @@ impl<P: Deref<Target = Shared>> Handle<P> {
 
     #[inline]
     pub(crate) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let is_admitting = self.shared.channel.hints.is_admitting.load(Ordering::Relaxed);
-        if !is_admitting || self.parked.is_some() {
+        if self.shared.channel.hints.is_blocked.get() != 0 || self.parked.is_some() {
             ready!(self.poll_queue(cx))?;
         }
         self.ready.get_or_insert_with(|| cx.waker().clone());
@@ -98,10 +71,7 @@ impl<P: Deref<Target = Shared>> Handle<P> {
     #[inline]
     pub(crate) fn call(&mut self, count: Count) -> Call {
         self.unpark();
-        let shared = &*self.shared;
-        Call::new(&shared.channel, count, self.ready.take(), |is_first| {
-            shared.ensure_worker(is_first)
-        })
+        Call::new(&self.shared.channel, count, self.ready.take(), &self.shared.ensure_worker)
     }
 
     #[cold]
@@ -113,7 +83,7 @@ impl<P: Deref<Target = Shared>> Handle<P> {
         });
         match readiness {
             // The queue may be full because its worker is on a runtime that nobody drives.
-            Poll::Pending => self.shared.ensure_worker(false),
+            Poll::Pending => (self.shared.ensure_worker)(false),
             Poll::Ready(Err(_)) => ready!(self.budget.poll_spend(cx)),
             Poll::Ready(Ok(())) => {}
         }

@@ -115,6 +115,44 @@ fn parked_handle_racing_a_cancellation_gets_the_room_past_an_idle_one() {
     });
 }
 
+/// Two handles whose offers lie unused, and the calls of a queue that holds twice its capacity.
+fn crowd(clock: &mut Coalesce<u64>) -> ([Coalesce<u64>; 2], [ResponseFuture<u64>; 2]) {
+    let offered = [clock.clone(), clock.clone()].map(|mut handle| {
+        let _fills = clock.call(());
+        assert!(poll_once(&mut poll_fn(|cx| handle.poll_ready(cx))).is_pending());
+        handle
+    });
+    (offered, [clock.call(()), clock.call(())])
+}
+
+#[test]
+fn only_one_of_two_offers_that_race_into_a_crowded_queue_is_honoured() {
+    model_with_preemptions(4, |layer| {
+        let (_, mut clock, _worker) = pair(layer.max_queued(NonZeroUsize::MIN));
+        let ([a, b], _calls) = crowd(&mut clock);
+        let try_call = |mut handle: Coalesce<u64>| {
+            let is_ready = poll_once(&mut poll_fn(|cx| handle.poll_ready(cx))).is_ready();
+            (is_ready.then(|| handle.call(())), handle)
+        };
+        let other = thread::spawn(move || try_call(a));
+        let _tries = (try_call(b), other.join().unwrap());
+        assert_eq!(clock.stats().queued, 3);
+    });
+}
+
+#[test]
+fn handle_whose_offer_is_taken_back_as_a_request_leaves_is_served() {
+    model(|layer| {
+        let (oracle, mut clock, worker) = pair(layer.max_queued(NonZeroUsize::MIN).regroup(false));
+        let ([mut idle, mut late], calls) = crowd(&mut clock);
+        assert!(poll_once(&mut poll_fn(|cx| idle.poll_ready(cx))).is_ready());
+        let worker = run(worker);
+        assert_eq!(block_on(async { ready_call(&mut late).await.await }).unwrap(), 3);
+        drop((idle, late, calls));
+        finish(&oracle, clock, worker);
+    });
+}
+
 #[test]
 fn calls_racing_the_close_all_resolve() {
     model(|layer| {

@@ -4,6 +4,9 @@ use std::cell::RefCell;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use loom::sync::atomic::AtomicBool;
 
 pub(crate) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 type Spawn = Box<dyn Fn(Task) + Send + Sync>;
@@ -18,14 +21,17 @@ pub(crate) enum Id {
 pub(crate) struct Runtime {
     id: Id,
     spawn: Arc<AssertUnwindSafe<Spawn>>,
+    is_alive: Arc<AssertUnwindSafe<AtomicBool>>,
 }
 
 loom::thread_local!(static CURRENT: RefCell<Option<Runtime>> = RefCell::new(None));
 
 /// Puts this thread on a runtime.
-pub(crate) fn enter(id: Id, spawn: impl Fn(Task) + Send + Sync + 'static) {
-    let runtime = Runtime { id, spawn: Arc::new(AssertUnwindSafe(Box::new(spawn))) };
-    CURRENT.with(|current| current.replace(Some(runtime)));
+pub(crate) fn enter(id: Id, spawn: impl Fn(Task) + Send + Sync + 'static) -> Runtime {
+    let is_alive = Arc::new(AssertUnwindSafe(AtomicBool::new(true)));
+    let runtime = Runtime { id, spawn: Arc::new(AssertUnwindSafe(Box::new(spawn))), is_alive };
+    CURRENT.with(|current| current.replace(Some(runtime.clone())));
+    runtime
 }
 
 impl Runtime {
@@ -41,7 +47,18 @@ impl Runtime {
         matches!(self.id, Id::MultiThread(_))
     }
 
+    pub(crate) fn is_alive(&self) -> bool {
+        self.is_alive.load(Ordering::SeqCst)
+    }
+
+    /// Drops the tasks that are spawned from now on.
+    pub(crate) fn shut_down(&self) {
+        self.is_alive.store(false, Ordering::SeqCst);
+    }
+
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        (self.spawn.0)(Box::pin(task));
+        if self.is_alive() {
+            (self.spawn.0)(Box::pin(task));
+        }
     }
 }

@@ -128,3 +128,39 @@ fn worker_ends_up_on_the_multi_thread_runtime_when_both_kinds_race_to_call() {
         drop(old);
     });
 }
+
+#[test]
+fn callers_on_a_resting_runtime_and_on_a_plain_thread_start_one_worker_at_home() {
+    model_with_preemptions(3, |layer| {
+        let at_home = Arc::new(Mutex::new(Vec::new()));
+        let spawned = at_home.clone();
+        enter(MultiThread(0), move |task| spawned.lock().unwrap().push(task));
+        let (_, mut clock) = layered(layer);
+        let mut other = clock.clone();
+        let plain = thread::spawn(move || other.call(()));
+        let resting = enter_resting();
+        let calls = [clock.call(()), plain.join().unwrap()];
+
+        let mut tasks = std::mem::take(&mut *at_home.lock().unwrap());
+        assert!(tasks.len() == 1 && resting.lock().unwrap().is_none());
+        assert!(poll_once(&mut tasks[0]).is_pending());
+        let values = calls.map(|mut call| poll_once(&mut call).map(Result::unwrap));
+        assert!(matches!(values, [Poll::Ready(a), Poll::Ready(b)] if a != b));
+    });
+}
+
+#[test]
+fn call_racing_the_shutdown_at_home_resolves_and_a_later_one_is_served() {
+    model(|layer| {
+        let home = enter(MultiThread(0), drive);
+        let (oracle, clock) = layered(layer);
+        let stopper = thread::spawn(move || home.shut_down());
+        enter(CurrentThread(0), drive);
+        if let Err(error) = block_on(clock.fresh()) {
+            assert_eq!(error.kind(), ErrorKind::Runtime);
+        }
+        stopper.join().unwrap();
+        fresh(&clock);
+        oracle.assert_within_limit();
+    });
+}

@@ -1,10 +1,10 @@
 //! Waiters in order of arrival, with the sum of what they want.
 
-use std::ops::Range;
 use std::task::Waker;
 
-use super::Waiter;
-use super::gap_vec::GapVec;
+use super::gap_vec::{GapVec, Places};
+use super::{Errors, Waiter};
+use crate::error::Error;
 use crate::value::{Count, Grant};
 
 pub(super) struct Batch<W> {
@@ -31,14 +31,11 @@ impl<W: Waiter> Batch<W> {
         self.values
     }
 
-    /// Appends `part` of the waiters with these `numbers`. See [`GapVec::interleave`].
-    pub(super) fn admit(&mut self, numbers: Range<u64>, part: &mut Vec<(u64, W)>) {
-        self.values += part.iter().map(|(_, waiter)| u64::from(waiter.wants())).sum::<u64>();
-        if part.len() as u64 == numbers.end - numbers.start {
-            self.waiters.extend(part.drain(..));
-        } else if !part.is_empty() {
-            self.waiters.interleave(numbers, part.drain(..));
-        }
+    /// See [`GapVec::interleave`].
+    pub(super) fn admit(&mut self, part: &mut Places<W>, missing: u64, end: u64) {
+        let waiters = part.iter().filter_map(|(_, waiter)| waiter.as_ref());
+        self.values += waiters.map(|waiter| u64::from(waiter.wants())).sum::<u64>();
+        self.waiters.interleave(part, missing, end);
     }
 
     pub(super) fn get_mut(&mut self, number: u64) -> Option<&mut W> {
@@ -51,8 +48,8 @@ impl<W: Waiter> Batch<W> {
         Some(waiter)
     }
 
-    pub(super) fn shrink(&mut self) {
-        self.waiters.shrink(self.len());
+    pub(super) fn shrink(&mut self, retained: usize) {
+        self.waiters.shrink(retained);
     }
 
     pub(super) fn merge(&mut self, other: &mut Self) {
@@ -104,11 +101,10 @@ impl<W: Waiter> Batch<W> {
         granted - used
     }
 
-    /// Tells `failed` the number of each waiter.
-    pub(super) fn fail(&mut self, wakers: &mut Vec<Waker>, mut failed: impl FnMut(u64)) {
+    pub(super) fn fail(&mut self, error: &Error, errors: &mut Errors, wakers: &mut Vec<Waker>) {
         self.values = 0;
         self.waiters.pop_while(|number, waiter| {
-            failed(number);
+            errors.insert(number, error.clone());
             wakers.extend(waiter.answer(None));
             true
         });

@@ -24,9 +24,13 @@ impl<W: Waiter> Queue<W> {
                 *parked = Some(self.parking.park(waker.take()));
                 return (Poll::Pending, None);
             };
-            if self.parking.swap_waker(number, waker) {
+            // Offers that lie unused could be taken up all at once. Honouring none of them in a
+            // crowded queue would starve a handle that is always slower than the others.
+            let is_crowded = self.load() / 2 >= self.settings.capacity();
+            if self.parking.stay(number, waker, is_crowded && !self.may_crowd) {
                 return (Poll::Pending, None);
             }
+            self.may_crowd &= !is_crowded;
         }
         let old = parked.take().and_then(|number| self.parking.leave(number)).flatten();
         (Poll::Ready(self.check_open()), old)
@@ -88,6 +92,7 @@ impl<W: Waiter> Queue<W> {
                 self.stats.abandoned_requests += 1;
                 if !self.settings.finish_abandoned {
                     request.state = SlotState::Unwanted;
+                    self.stats.in_flight -= 1;
                 }
             }
             Some(waiter)

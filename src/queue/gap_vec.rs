@@ -1,15 +1,17 @@
 //! Entries in order of their numbers, any of which can leave early.
 
 use std::mem;
-use std::ops::Range;
 
-/// Room for this many entries is never given back, so that ordinary bursts allocate nothing.
-const RETAINED: usize = 2048;
+/// Room for this many entries is not given back, so that ordinary bursts allocate nothing.
+pub(super) const RETAINED: usize = 2048;
+
+/// Entries by their numbers, in ascending order. `None` is a gap.
+pub(crate) type Places<T> = Vec<(u64, Option<T>)>;
 
 /// An entry that leaves leaves a gap. Gaps are closed once they outnumber the entries, so memory
 /// follows the number of entries, at a constant cost for each.
 pub(super) struct GapVec<T> {
-    places: Vec<(u64, Option<T>)>,
+    places: Places<T>,
     /// There are only gaps before this index.
     start: usize,
     len: usize,
@@ -26,31 +28,30 @@ impl<T> GapVec<T> {
         self.len
     }
 
-    /// Appends entries whose numbers ascend from above all that are here.
-    #[inline]
-    pub(super) fn extend(&mut self, entries: impl ExactSizeIterator<Item = (u64, T)>) {
-        count_steps(entries.len());
-        self.len += entries.len();
-        self.places.extend(entries.map(|(number, entry)| (number, Some(entry))));
+    /// Appends an entry whose number is above all that are here.
+    pub(super) fn push(&mut self, number: u64, entry: T) {
+        count_steps(1);
+        self.len += 1;
+        self.places.push((number, Some(entry)));
     }
 
-    /// Appends a part of the entries with these `numbers`. The line must not be used until the
-    /// other parts have followed. Since no number is missing, this takes no sorting.
+    /// Takes a `part`, without gaps, of the entries numbered below `end`, of which `missing` have
+    /// yet to come. Nothing else may be done until all have. Each number then occurs once, so
+    /// this takes no sorting.
     #[inline]
-    pub(super) fn interleave(
-        &mut self,
-        numbers: Range<u64>,
-        part: impl ExactSizeIterator<Item = (u64, T)>,
-    ) {
-        if self.places.last().is_none_or(|&(last, _)| last < numbers.start) {
-            self.places.extend(numbers.clone().map(|number| (number, None)));
-        }
+    pub(super) fn interleave(&mut self, part: &mut Places<T>, missing: u64, end: u64) {
         count_steps(part.len());
         self.len += part.len();
+        if self.places.last().is_none_or(|&(last, _)| last + 1 < end) {
+            if part.len() as u64 == missing {
+                return self.places.append(part);
+            }
+            self.places.extend((end - missing..end).map(|number| (number, None)));
+        }
         let places = &mut self.places[..];
-        part.for_each(|(number, entry)| {
-            places[places.len() - (numbers.end - number) as usize].1 = Some(entry);
-        });
+        for (number, entry) in part.drain(..) {
+            places[places.len() - (end - number) as usize].1 = entry;
+        }
     }
 
     /// Removes entries from the front for as long as `take` returns true. It sees them
@@ -124,30 +125,34 @@ impl<T> GapVec<T> {
         Some(&mut self.places[index].1)
     }
 
-    /// Gives back what a spike has left, keeping room for about `entries`.
-    pub(super) fn shrink(&mut self, entries: usize) {
-        shrink(&mut self.places, entries);
+    /// Gives back what a spike has left, but keeps room for `retained` entries.
+    pub(super) fn shrink(&mut self, retained: usize) {
+        self.shrink_for(self.len, retained);
     }
 
+    /// Leaves a margin, so that batches which vary in size do not reallocate.
+    fn shrink_for(&mut self, entries: usize, retained: usize) {
+        if self.places.capacity() > retained && self.places.capacity() > 4 * entries {
+            self.places.shrink_to(retained.max(entries));
+        }
+    }
+
+    #[inline]
     fn compact(&mut self) {
         let used = self.places.len();
         if used > 2 * self.len {
             self.close_gaps();
-            self.shrink(used);
+            self.shrink_for(used, RETAINED);
         }
     }
 
     fn close_gaps(&mut self) {
         count_steps(self.places.len());
-        self.places.drain(..mem::take(&mut self.start));
-        self.places.retain(|(_, entry)| entry.is_some());
-    }
-}
-
-/// Leaves a margin, so that batches which vary in size do not reallocate.
-pub(super) fn shrink<T>(buffer: &mut Vec<T>, entries: usize) {
-    if buffer.capacity() > RETAINED.max(4 * entries) {
-        buffer.shrink_to(RETAINED.max(entries));
+        self.start = 0;
+        match self.len {
+            0 => self.places.clear(),
+            _ => self.places.retain(|(_, entry)| entry.is_some()),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use metrics::{Counter, Gauge, Histogram, Unit};
 
-use super::Outcome;
+use super::{Outcome, Reading};
 use crate::stats::Stats;
 use crate::util::clock;
 use crate::util::unwind::contain;
@@ -33,6 +33,7 @@ struct Series {
     totals: [Counter; TOTALS.len()],
     queued: Gauge,
     in_flight: Gauge,
+    closed: Gauge,
     batch_size: Histogram,
     /// By [`Outcome`].
     call_duration: [Histogram; 3],
@@ -77,8 +78,8 @@ impl Metrics {
         self.record(|series| timer.stop(&series.request_duration[outcome as usize]));
     }
 
-    pub(crate) fn stats_changed(&self, before: &Stats, after: &Stats) {
-        let change = |of: fn(&Stats) -> u64| of(after).wrapping_sub(of(before)) as i64;
+    pub(crate) fn changed(&self, (before, was_closed): Reading, (after, is_closed): Reading) {
+        let change = |of: fn(&Stats) -> u64| of(&after).wrapping_sub(of(&before)) as i64;
         self.record(|series| {
             for (counter, (.., total)) in series.totals.iter().zip(TOTALS) {
                 if change(total) > 0 {
@@ -87,7 +88,9 @@ impl Metrics {
             }
             let queued = change(|stats| stats.queued) - change(|stats| stats.calls);
             let in_flight = change(|stats| stats.in_flight);
-            for (gauge, change) in [(&series.queued, queued), (&series.in_flight, in_flight)] {
+            let closed = i64::from(is_closed) - i64::from(was_closed);
+            let gauges = [&series.queued, &series.in_flight, &series.closed];
+            for (gauge, change) in gauges.into_iter().zip([queued, in_flight, closed]) {
                 if change != 0 {
                     gauge.increment(change as f64);
                 }
@@ -143,6 +146,10 @@ impl Series {
             totals: TOTALS.map(|(series, help, _)| counter(series, help)),
             queued: gauge("coalesce_queued", "Callers whose request has not left yet."),
             in_flight: gauge("coalesce_in_flight", "Requests that have left and are not over."),
+            closed: gauge(
+                "coalesce_closed",
+                "Coalescers that have closed and still have a handle.",
+            ),
             batch_size: metrics::histogram!(BATCH_SIZE, "name" => name.to_owned()),
             call_duration: durations(
                 "coalesce_call_duration_seconds",

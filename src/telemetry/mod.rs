@@ -8,7 +8,10 @@ mod metrics;
 mod tracing;
 
 pub(crate) use self::metrics::{Metrics, Timer};
-pub(crate) use self::tracing::{Origin, Origins, RequestSpan, Warnings, closed, panicked_in_drop};
+pub(crate) use self::tracing::{Origin, Origins, RequestSpan, Tracer};
+
+/// A coalescer's counters, and whether it counts as closed.
+type Reading = (crate::Stats, bool);
 
 /// How a call or a request ended.
 #[derive(Clone, Copy)]

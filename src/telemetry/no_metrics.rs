@@ -1,7 +1,6 @@
 //! Stands in for `metrics.rs` without its feature.
 
-use super::Outcome;
-use crate::stats::Stats;
+use super::{Outcome, Reading};
 use crate::value::Count;
 
 pub(crate) struct Metrics;
@@ -30,5 +29,5 @@ impl Metrics {
 
     pub(crate) fn request_ended(&self, _: &Timer, _: Outcome) {}
 
-    pub(crate) fn stats_changed(&self, _: &Stats, _: &Stats) {}
+    pub(crate) fn changed(&self, _: Reading, _: Reading) {}
 }

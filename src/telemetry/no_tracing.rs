@@ -27,20 +27,25 @@ impl Origins {
 pub(crate) struct RequestSpan(());
 
 impl RequestSpan {
-    pub(crate) fn begin(&mut self, _: Count, _: Vec<Origin>) {}
+    pub(crate) fn begin(&mut self, _: &Tracer, _: Count, _: Vec<Origin>) {}
 
     pub(crate) fn in_scope<R>(&self, f: impl FnOnce() -> R) -> R {
         f()
     }
 
-    pub(crate) fn end(&mut self, _: &Result<Option<Grant>, Error>, _: &mut Warnings) {}
+    pub(crate) fn end(&mut self, _: &Result<Option<Grant>, Error>, _: &mut Tracer) {}
 
     pub(crate) fn end_without_reply(&mut self) {}
 }
 
-#[derive(Default)]
-pub(crate) struct Warnings(());
+pub(crate) struct Tracer;
 
-pub(crate) fn closed(_: &Error) {}
+impl Tracer {
+    pub(crate) fn new(_: Option<&str>) -> Self {
+        Self
+    }
 
-pub(crate) fn panicked_in_drop(_: Panic) {}
+    pub(crate) fn closed(&self, _: &Error) {}
+
+    pub(crate) fn panicked_in_drop(&self, _: Panic) {}
+}

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
-use tracing::{Level, Span, field};
+use tracing::{Level, Span, field, warn};
 
 use crate::error::{Error, ErrorKind};
 use crate::util::clock;
@@ -48,13 +48,14 @@ impl Origins {
 pub(crate) struct RequestSpan(Option<Span>);
 
 impl RequestSpan {
-    pub(crate) fn begin(&mut self, count: Count, mut origins: Vec<Origin>) {
+    pub(crate) fn begin(&mut self, tracer: &Tracer, count: Count, mut origins: Vec<Origin>) {
         quietly(|| {
             // A request belongs to all its callers, so it is the child of none.
             let span = self.0.insert(tracing::info_span!(
                 target: TARGET,
                 parent: None,
                 "coalesced_request",
+                name = tracer.name,
                 count = count.get(),
                 granted = field::Empty,
                 outcome = field::Empty,
@@ -78,15 +79,15 @@ impl RequestSpan {
     }
 
     /// `Ok(None)` is a reply that could not be checked.
-    pub(crate) fn end(&mut self, reply: &Result<Option<Grant>, Error>, warnings: &mut Warnings) {
+    pub(crate) fn end(&mut self, reply: &Result<Option<Grant>, Error>, tracer: &mut Tracer) {
         let span = self.0.get_or_insert_with(Span::none);
         quietly(|| match reply {
             Ok(Some(grant)) => {
-                warnings.succeeded(span);
+                tracer.succeeded(span);
                 span.record("granted", grant.count.get());
             }
             Ok(None) => {}
-            Err(error) => warnings.failed(span, error),
+            Err(error) => tracer.failed(span, error),
         });
         self.close(match reply.as_ref().map_err(Error::kind) {
             Ok(Some(_)) => "ok",
@@ -110,7 +111,8 @@ impl RequestSpan {
 
 /// Reports when requests start to fail and when they recover, but not each failure.
 #[derive(Default)]
-pub(crate) struct Warnings {
+pub(crate) struct Tracer {
+    name: Option<String>,
     /// For errors, regressions and panics, so that a warning of one kind hides no other.
     kinds: [Warning; 3],
     /// Since the last note of a recovery.
@@ -124,7 +126,21 @@ struct Warning {
     given: Option<Instant>,
 }
 
-impl Warnings {
+impl Tracer {
+    pub(crate) fn new(name: Option<&str>) -> Self {
+        Self { name: name.map(String::from), ..Self::default() }
+    }
+
+    pub(crate) fn closed(&self, error: &Error) {
+        quietly(|| warn!(target: TARGET, name = self.name, cause = cause(error), "{error}"));
+    }
+
+    /// For a panic that no caller gets to see.
+    pub(crate) fn panicked_in_drop(&self, cause: Panic) {
+        let name = &self.name;
+        quietly(|| warn!(target: TARGET, name, %cause, "upstream panicked in a destructor"));
+    }
+
     fn failed(&mut self, span: &Span, error: &Error) {
         self.failed_requests += 1;
         let warning = &mut self.kinds[match error.kind() {
@@ -137,7 +153,7 @@ impl Warnings {
             warning.given.zip(now).is_some_and(|(given, now)| now - given < QUIET_PERIOD);
         if !warning.stands && !is_recent {
             *warning = Warning { stands: true, given: now };
-            tracing::warn!(target: TARGET, parent: span, cause = cause(error), "{error}");
+            warn!(target: TARGET, parent: span, name = self.name, cause = cause(error), "{error}");
         }
     }
 
@@ -148,20 +164,12 @@ impl Warnings {
             tracing::info!(
                 target: TARGET,
                 parent: span,
+                name = self.name,
                 failed_requests,
                 "upstream requests succeed again"
             );
         }
     }
-}
-
-pub(crate) fn closed(error: &Error) {
-    quietly(|| tracing::warn!(target: TARGET, cause = cause(error), "{error}"));
-}
-
-/// For a panic that no caller gets to see.
-pub(crate) fn panicked_in_drop(panic: Panic) {
-    quietly(|| tracing::warn!(target: TARGET, cause = %panic, "upstream panicked in a destructor"));
 }
 
 /// The whole chain of sources, since not every subscriber follows it.

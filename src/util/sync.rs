@@ -8,7 +8,7 @@ use loom::sync as imp;
 #[cfg(not(all(test, coalesce_loom)))]
 use std::sync as imp;
 
-pub(crate) use imp::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+pub(crate) use imp::atomic::{AtomicU32, AtomicU64, Ordering};
 pub(crate) use imp::{Arc, MutexGuard};
 
 /// A mutex that ignores poisoning, so that destructors can use it during a panic.

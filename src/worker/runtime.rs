@@ -22,6 +22,14 @@ impl Runtime {
         self.0.runtime_flavor() == RuntimeFlavor::MultiThread
     }
 
+    /// Tokio does not tell, but a runtime that has shut down ends a task as it is spawned.
+    pub(crate) fn is_alive(&self) -> bool {
+        let probe = self.0.spawn(std::future::pending::<()>());
+        let is_alive = !probe.is_finished();
+        probe.abort();
+        is_alive
+    }
+
     /// A runtime that has shut down drops `task` before this returns.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.0.spawn(task);

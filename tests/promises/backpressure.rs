@@ -238,6 +238,67 @@ fn handles_that_always_lose_the_race_do_not_starve() {
     assert_eq!(let_in_at, [1, 2]);
 }
 
+/// Six handles whose offers lie unused, and a queue that holds twice its capacity of one.
+fn crowded_after_unused_offers() -> (Rig, [Handle; 6], Vec<Call>) {
+    let mut rig = Rig::queueing(1);
+    let mut queued = rig.call();
+    let handles = [(); 6].map(|()| rig.parked());
+    for _ in &handles {
+        drop(queued);
+        queued = rig.call();
+    }
+    assert_eq!(woken(&handles), 6);
+    let calls = vec![queued, waiting(rig.clock.call(()))];
+    (rig, handles, calls)
+}
+
+#[test]
+fn crowded_queue_honours_one_offer_for_each_request() {
+    let (mut rig, mut handles, mut calls) = crowded_after_unused_offers();
+    let ready = |handles: &mut [Handle]| {
+        Vec::from_iter(handles.iter_mut().map(|handle| handle.poll_ready().is_ready()))
+    };
+    assert_eq!(ready(&mut handles[..3]), [true, false, false]);
+
+    rig.run();
+    calls.extend([(); 2].map(|()| waiting(rig.clock.call(()))));
+    assert_eq!(ready(&mut handles[3..]), [true, false, false]);
+}
+
+#[test]
+fn handles_whose_offers_are_taken_back_keep_their_places() {
+    let (rig, mut handles, calls) = crowded_after_unused_offers();
+    let newcomer = rig.parked();
+    assert_ready_ok!(handles[5].poll_ready());
+    for index in [2, 0, 4, 1, 3] {
+        assert_pending!(handles[index].poll_ready());
+    }
+
+    drop(calls);
+    for offered in 1..=5 {
+        assert_eq!((woken(&handles[..5]), newcomer.task.is_woken()), (offered, false));
+        drop(rig.call());
+    }
+    assert!(newcomer.task.is_woken());
+}
+
+#[test]
+fn handle_whose_offer_was_taken_back_is_woken_past_an_idle_one_and_leaves_nothing_behind() {
+    let (mut rig, [mut first, mut idle, mut dropped, mut last, ..], calls) =
+        crowded_after_unused_offers();
+    assert_ready_ok!(first.poll_ready());
+    for handle in [&mut idle, &mut dropped, &mut last] {
+        assert_pending!(handle.poll_ready());
+    }
+    drop(dropped.clock);
+    assert_eq!(dropped.task.waker_ref_count(), 1);
+
+    drop(calls);
+    assert!(idle.task.is_woken() && !last.task.is_woken());
+    rig.run();
+    assert!(last.task.is_woken());
+}
+
 #[test]
 fn polling_a_full_queue_again_and_again_gains_nothing() {
     let rig = Rig::queueing(1);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::sleep;
 use tokio_test::{assert_pending, assert_ready_ok, task};
+use tower::load_shed::LoadShed;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_coalesce::{Coalesce, CoalesceLayer, Count};
 
@@ -131,6 +132,52 @@ fn bound_holds_when_callers_dawdle_between_ready_and_call() {
 fn bound_holds_when_replies_are_short() {
     let queued = longest_queue(1_000, count(1));
     assert!(queued <= 3 * 40, "{queued} queued");
+}
+
+#[test]
+fn bound_holds_in_a_second_stall_for_lasting_clones_that_shed_load() {
+    let mut rig = Rig::queueing(10);
+    let mut clones = vec![LoadShed::new(rig.clock.clone()); 5_000];
+    let mut call_each = || {
+        let mut cx = Context::from_waker(Waker::noop());
+        let call = |clone: &mut LoadShed<Coalesce<u64>>| {
+            assert_ready_ok!(clone.poll_ready(&mut cx));
+            clone.call(())
+        };
+        Vec::from_iter(clones.iter_mut().map(call))
+    };
+    let _first_stall = call_each();
+    assert_eq!(rig.stats().queued, 10);
+
+    // Every request offers room to some of those that were shed, and they do not notice.
+    rig.grant(1..=10);
+    for value in 11..1_000 {
+        let _call = rig.call();
+        rig.grant(value..=value);
+    }
+    let _second_stall = call_each();
+    assert_eq!(rig.stats().queued, 2 * 10 + 1);
+}
+
+#[test]
+fn bound_holds_and_nobody_starves_when_the_worker_outruns_those_it_wakes() {
+    let mut rig = Rig::queueing(100);
+    let clock = rig.clock.clone();
+    let mut callers: Vec<_> = (0..2_000).map(|_| waiting(clock.fresh())).collect();
+    let mut next = 1;
+    for _ in 0..20 {
+        // Another thread keeps the worker going, while the callers' own is held up.
+        for _ in 0..30 {
+            let _call = clock.clone().call(());
+            rig.grant(next..=next + 999);
+            next += 1_000;
+        }
+        callers.retain_mut(|caller| {
+            !caller.is_woken() || caller.poll().map(Result::unwrap).is_pending()
+        });
+        assert!(rig.stats().queued <= 3 * 100, "{} queued", rig.stats().queued);
+    }
+    assert_eq!(callers.len(), 0);
 }
 
 #[test]

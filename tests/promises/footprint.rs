@@ -66,6 +66,31 @@ fn contention_leaves_little_behind() {
     assert!(idle_heap(64, true) <= 64 * 1_024);
 }
 
+#[test]
+fn burst_from_every_lane_leaves_under_1_2_mb() {
+    let layer = CoalesceLayer::new().max_in_flight(limit(64)).max_batch(count(1_500));
+    let (clock, worker) = layer.pair(Counter::default());
+    let mut worker = task::spawn(worker);
+    let crew = Crew::new(16);
+    crew.jostle(&clock);
+    for _ in 0..2 {
+        let mut handle = clock.clone();
+        let calls = crew.together(move || {
+            let mut cx = Context::from_waker(Waker::noop());
+            let mut calls: Vec<_> = (0..3_000).map(|_| handle.call(())).collect();
+            calls.iter_mut().for_each(|call| assert_pending!(call.poll_unpin(&mut cx)));
+            let mut parked = vec![handle; 3_000];
+            parked.iter_mut().for_each(|handle| _ = handle.poll_ready(&mut cx));
+            (calls, parked)
+        });
+        run(&mut worker);
+        drop(calls);
+    }
+    let bytes = heap_of((clock, worker));
+    println!("{bytes} bytes after a burst");
+    assert!((1..1_200_000).contains(&bytes), "{bytes} bytes");
+}
+
 /// Allocations a call, on all threads, when each of two threads makes `burst` calls a round.
 fn steady_allocations(layer: CoalesceLayer<Counter>, burst: usize) -> f64 {
     const ROUNDS: usize = 40;

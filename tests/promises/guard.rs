@@ -84,6 +84,52 @@ fn regression_in_a_request_that_nobody_waits_for_closes_too() {
 }
 
 #[test]
+fn regression_in_a_coalescer_beneath_closes_only_a_guarded_one_above() {
+    for is_guarded in [true, false] {
+        let mut inner = Rig::new();
+        inner.clock.observe(100);
+        let layer = CoalesceLayer::new().close_on_regression(is_guarded);
+        let (mut outer, worker) = layer.pair(inner.clock.ranges());
+        let mut worker = task::spawn(worker);
+        let refused = waiting(outer.call(()));
+        assert!(worker.poll().is_pending());
+        let queued = waiting(outer.call(()));
+        inner.grant(50..=50);
+
+        assert_eq!(worker.poll().is_ready(), is_guarded);
+        assert!(error(refused).is_regression());
+        assert_eq!((outer.is_closed(), queued.is_woken()), (is_guarded, is_guarded));
+        if is_guarded {
+            let error = error(queued);
+            assert_eq!((error.kind(), error.is_regression()), (ErrorKind::Closed, true));
+        }
+    }
+}
+
+#[test]
+fn error_that_panics_when_asked_for_its_source_fails_only_its_batch() {
+    #[derive(Debug)]
+    struct Touchy;
+    impl std::fmt::Display for Touchy {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("touchy")
+        }
+    }
+    impl std::error::Error for Touchy {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            std::panic::resume_unwind(Box::new("asked"))
+        }
+    }
+
+    let mut rig = Rig::with(latched());
+    let call = rig.in_flight();
+    rig.upstream.fail(Touchy);
+    rig.run();
+    assert_eq!(error(call).kind(), ErrorKind::Upstream);
+    assert_eq!(granted(&mut rig, 1), Ok(1));
+}
+
+#[test]
 fn other_failures_do_not_close() {
     let mut rig = Rig::with(latched());
     let call = rig.in_flight();

@@ -184,6 +184,45 @@ fn memory_is_given_back_after_a_spike_of_parked_handles_whose_newest_survives() 
 }
 
 #[test]
+fn memory_is_given_back_after_a_spike_of_parked_handles_that_were_all_offered_room() {
+    let layer = CoalesceLayer::new().max_batch(count(SPIKE as u32)).max_queued(limit(SPIKE));
+    let mut rig = Rig::with(layer);
+    assert_given_back(|| {
+        let calls: Vec<_> = (0..SPIKE).map(|_| enqueue(&mut rig.clock)).collect();
+        let mut handles = vec![rig.clock.clone(); SPIKE];
+        handles.iter_mut().for_each(|handle| assert_pending!(handle.poll_ready(&mut cx())));
+        rig.grant(1..=SPIKE as u64);
+        drop((calls, handles));
+        rig.run();
+    });
+}
+
+#[test]
+fn memory_is_given_back_after_a_spike_over_many_requests_in_flight() {
+    let mut rig = Rig::several(64, CoalesceLayer::new().max_batch(count(2_000)));
+    assert_given_back(|| {
+        let calls: Vec<_> = (0..64 * 2_000).map(|_| enqueue(&mut rig.clock)).collect();
+        rig.run();
+        for (request, first) in (0..64).zip((1..).step_by(2_000)) {
+            rig.grant_to(request, first..=first + 1_999);
+        }
+        assert!(calls.into_iter().map(collect).eq(1..=64 * 2_000));
+    });
+}
+
+#[test]
+fn memory_is_given_back_after_a_spike_that_met_a_close() {
+    let mut rig = Rig::new();
+    rig.upstream.set_ready(false);
+    assert_given_back(|| {
+        let _calls: Vec<_> = (0..SPIKE).map(|_| enqueue(&mut rig.clock)).collect();
+        rig.upstream.inject(Fault::ErrorInPollReady);
+        rig.run();
+        assert!(rig.clock.is_closed());
+    });
+}
+
+#[test]
 fn memory_is_given_back_under_continuing_load() {
     let mut rig = Rig::new();
     let mut calls = std::collections::VecDeque::with_capacity(SPIKE + 10);

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use futures::executor::block_on;
-use tokio::runtime::Builder;
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::yield_now;
 use tokio::time::sleep;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
@@ -106,4 +106,71 @@ fn task_that_retries_at_once_on_a_closed_coalescer_lets_others_run() {
         });
         assert!(runtime.block_on(retrying).unwrap(), "a loop of `{way}` never yields");
     }
+}
+
+fn current_thread() -> Runtime {
+    Builder::new_current_thread().enable_time().build().unwrap()
+}
+
+#[test]
+fn runtime_that_rests_with_a_call_waiting_holds_up_no_other() {
+    watchdog(|| {
+        let home = pool("home");
+        let (mut clock, threads) = home.block_on(async { watched() });
+        let resting = current_thread();
+        let early = {
+            let _entered = resting.enter();
+            clock.call(())
+        };
+        let late = current_thread().block_on(clock.fresh()).unwrap();
+        assert!(block_on(early).unwrap() < late);
+        assert!(threads.try_iter().all(|thread| thread == "home"));
+    });
+}
+
+#[test]
+fn plain_thread_is_served_after_a_runtime_that_now_rests() {
+    watchdog(|| {
+        let home = pool("home");
+        let (clock, _threads) = home.block_on(async { watched() });
+        let resting = current_thread();
+        assert_eq!(resting.block_on(clock.fresh()).unwrap(), 1);
+        assert_eq!(block_on(clock.fresh()).unwrap(), 2);
+    });
+}
+
+#[test]
+fn first_call_from_a_current_thread_runtime_without_timers_is_served() {
+    watchdog(|| {
+        let home = pool("home");
+        let (clock, threads) = home.block_on(async { watched() });
+        let bare = Builder::new_current_thread().build().unwrap();
+        assert_eq!(bare.block_on(clock.fresh()).unwrap(), 1);
+        assert_eq!(threads.recv().unwrap(), "home");
+    });
+}
+
+#[test]
+fn multi_thread_caller_comes_before_the_runtime_that_built_the_layer() {
+    watchdog(|| {
+        let home = pool("home");
+        let (clock, threads) = home.block_on(async { watched() });
+        pool("caller").block_on(clock.fresh()).unwrap();
+        current_thread().block_on(clock.fresh()).unwrap();
+        assert_eq!(threads.try_iter().collect::<Vec<_>>(), ["caller", "home"]);
+    });
+}
+
+#[test]
+fn current_thread_caller_is_served_once_the_runtime_that_built_the_layer_has_shut_down() {
+    watchdog(|| {
+        for calls_at_home in [0, 1] {
+            let home = pool("home");
+            let (clock, _threads) = home.block_on(async { watched() });
+            (0..calls_at_home).for_each(|_| _ = block_on(clock.fresh()).unwrap());
+            drop(home);
+            assert_eq!(block_on(clock.fresh()).unwrap_err().kind(), ErrorKind::Runtime);
+            assert_eq!(current_thread().block_on(clock.fresh()).unwrap(), calls_at_home + 1);
+        }
+    });
 }

@@ -40,7 +40,7 @@ fn layer_shows_its_defaults_and_clones_its_settings() {
         format!("{:?}", CoalesceLayer::<Upstream>::default()),
         "CoalesceLayer { max_batch: 10000, max_queued: 40000, allow_unordered: false, \
          finish_abandoned: false, close_on_regression: false, max_in_flight: 1, regroup: true, \
-         metrics: None }"
+         metrics: None, name: None }"
     );
     let layer = CoalesceLayer::<Upstream>::new().max_queued(limit(7)).max_batch(count(2));
     assert!(format!("{:?}", layer.clone()).contains("max_batch: 2, max_queued: 7"));

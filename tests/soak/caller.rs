@@ -20,6 +20,8 @@ pub struct Caller {
     pub log: Arc<Mutex<Vec<Call>>>,
     pub random: fastrand::Rng,
     pub hangs: watch::Receiver<()>,
+    /// `None` where too few call to reach it, since looking may hide a lost wake-up.
+    pub most_queued: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,6 +82,10 @@ impl Caller {
         *self.log.lock().unwrap().last_mut().unwrap() = call;
         if let (Outcome::Served { last, .. }, Way::Oneshot | Way::Range(_)) = (call.outcome, way) {
             assert!(self.clock.latest() >= Some(last), "`latest` is below an answer");
+        }
+        if let Some(most) = self.most_queued.filter(|_| self.random.u32(..4) == 0) {
+            let queued = self.clock.stats().queued;
+            assert!(queued <= most, "{queued} are queued, where {most} may be");
         }
         call.outcome
     }

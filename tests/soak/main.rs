@@ -32,7 +32,7 @@ fn setting(name: &str, default: u64) -> u64 {
 fn promises_hold_under_every_fault_at_once() {
     let (goal, seed) = (setting("SOAK_CALLS", 200_000), setting("SOAK_SEED", 1));
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(4)
+        .worker_threads(round::THREADS)
         .enable_time()
         .build()
         .unwrap();

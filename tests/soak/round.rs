@@ -5,9 +5,11 @@
 use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
 
 use futures::future::join_all;
+use tokio::runtime::Builder;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tower::Layer;
@@ -17,7 +19,11 @@ use crate::caller::Caller;
 use crate::history::History;
 use crate::upstream::{Log, Upstream};
 
+pub const THREADS: usize = 4;
 const CALLS_EACH: usize = 200;
+/// The most that all callers of a coalescer make, so that a crowd does not take the whole run.
+const CALLS_IN_ALL: usize = 6_400;
+const VISITORS: usize = 3;
 /// Hundreds of times what a round takes.
 const STUCK: Duration = Duration::from_secs(30);
 
@@ -28,7 +34,7 @@ struct Shape {
     finish_abandoned: bool,
 }
 
-const SHAPES: [Shape; 5] = [
+const SHAPES: [Shape; 6] = [
     Shape { callers: 48, max_batch: 10_000, max_queued: 24, finish_abandoned: false },
     Shape { callers: 16, max_batch: 8, max_queued: 4, finish_abandoned: false },
     Shape { callers: 32, max_batch: 24, max_queued: 16, finish_abandoned: true },
@@ -36,6 +42,8 @@ const SHAPES: [Shape; 5] = [
     Shape { callers: 2, max_batch: 4, max_queued: 1, finish_abandoned: false },
     // So many requests that one can be overtaken more often than the coalescer remembers.
     Shape { callers: 8, max_batch: 1, max_queued: 4, finish_abandoned: true },
+    // So many that nearly all are parked, and offers of room pile up.
+    Shape { callers: 96, max_batch: 2, max_queued: 2, finish_abandoned: false },
 ];
 
 /// How one of a round's coalescers ends under load.
@@ -52,7 +60,7 @@ pub async fn run(round: usize, counter: &Arc<AtomicU64>, mut random: fastrand::R
     let lives = (0..SHAPES.len()).map(|index| {
         let max_in_flight = [1, 2, 1, 4, 8][(round + index) % 5];
         let closing = closing.filter(|_| index == closes);
-        live(index, max_in_flight, closing, counter, random.fork())
+        live(index, max_in_flight, closing, index == round % 7, counter, random.fork())
     });
     let mut whole = History::default();
     for part in join_all(lives).await {
@@ -69,6 +77,7 @@ async fn live(
     coalescer: usize,
     max_in_flight: usize,
     closing: Option<Closing>,
+    is_visited: bool,
     counter: &Arc<AtomicU64>,
     mut random: fastrand::Rng,
 ) -> History {
@@ -100,19 +109,31 @@ async fn live(
             _dropped: on_drop,
         });
 
-    let logs: Vec<Arc<Mutex<Vec<_>>>> = (0..shape.callers).map(|_| Arc::default()).collect();
-    let callers = logs.iter().map(|log| {
-        let caller = Caller {
+    // Beyond the bound: a batch that a short reply left out for each request, and for each thread
+    // a caller who has yet to call, or who did not ask.
+    let most_queued =
+        (3 * shape.max_queued + THREADS) as u64 + max_in_flight as u64 * u64::from(shape.max_batch);
+    let mut logs: Vec<Arc<Mutex<Vec<_>>>> = Vec::new();
+    let mut caller = || {
+        logs.push(Arc::default());
+        Caller {
             clock: clock.clone(),
             counter: counter.clone(),
             observed: observed.clone(),
-            log: log.clone(),
+            log: logs[logs.len() - 1].clone(),
             random: random.fork(),
             hangs: hangs.clone(),
-        };
-        tokio::spawn(caller.run(CALLS_EACH))
-    });
-    let ended = timeout(STUCK, join_all(callers)).await;
+            most_queued: (most_queued < shape.callers as u64 / 2).then_some(most_queued),
+        }
+    };
+    let everybody = async {
+        if is_visited {
+            join_all((0..VISITORS).map(|visitor| visit(caller(), visitor > 0))).await;
+        }
+        let calls = CALLS_EACH.min(CALLS_IN_ALL / shape.callers);
+        join_all((0..shape.callers).map(|_| tokio::spawn(caller().run(calls)))).await
+    };
+    let ended = timeout(STUCK, everybody).await;
     let stats = clock.stats();
     drop(clock);
 
@@ -133,4 +154,18 @@ async fn live(
         too_late: if closes_on_regression { log.after_regression.clone() } else { Vec::new() },
         abandoned_requests: stats.abandoned_requests,
     }
+}
+
+/// Makes a few calls from a thread of its own, which is plain or has a passing runtime. The worker
+/// must start on the runtime that built the layer, or it would be lost with the first to leave.
+async fn visit(caller: Caller, has_runtime: bool) {
+    let (done, left) = oneshot::channel();
+    thread::spawn(move || {
+        match has_runtime {
+            true => Builder::new_current_thread().build().unwrap().block_on(caller.run(5)),
+            false => futures::executor::block_on(caller.run(5)),
+        }
+        done.send(())
+    });
+    left.await.expect("a caller panicked");
 }

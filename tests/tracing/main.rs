@@ -1,5 +1,6 @@
 //! The `tracing` feature.
 
+mod names;
 mod outages;
 mod spans;
 mod subscribers;

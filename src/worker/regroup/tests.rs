@@ -204,6 +204,15 @@ fn hold_leaves_callers_in_peace_for_25_nanoseconds_each() {
 }
 
 #[test]
+fn hold_ends_if_the_clock_stops_while_callers_are_left_in_peace() {
+    let mut rig = Rig::answered(101);
+    rig.come_back(1);
+    rig.turn();
+    pass(Duration::from_micros(1));
+    assert_eq!(rig.hold(|_| {}), 1 + 128);
+}
+
+#[test]
 fn caller_who_is_alone_is_not_left_in_peace() {
     assert_eq!(Rig::answered(1000).hold(|_| pass(Duration::from_nanos(1))), 2);
 }

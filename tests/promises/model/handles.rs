@@ -38,7 +38,8 @@ enum Readiness {
     Asleep,
     /// Woken by an idle worker, which grants nothing. It may have been offered room as well.
     Roused,
-    /// It has seen ready, or was offered room.
+    /// Offered room, and not polled since.
+    Offered,
     Ready,
 }
 
@@ -49,7 +50,7 @@ impl<'a> Handles<'a> {
         Self { handles, parked: Vec::new(), crew }
     }
 
-    pub fn poll_ready(&mut self, pick: usize, new_waker: bool, model: &Model) {
+    pub fn poll_ready(&mut self, pick: usize, new_waker: bool, model: &mut Model) {
         let index = pick % HANDLES;
         let Handle { face, probe, readiness } = &mut self.handles[index];
         if new_waker {
@@ -59,11 +60,15 @@ impl<'a> Handles<'a> {
             Face::Single(clock) => clock.poll_ready(cx),
             Face::Ranges(ranges) => ranges.poll_ready(cx),
         });
-        let was_offered = *readiness == Readiness::Roused && polled.is_ready();
+        let is_crowded = model.holds(2);
+        let has_offer = *readiness == Readiness::Offered
+            || (*readiness == Readiness::Roused && polled.is_ready());
+        let is_honoured =
+            has_offer && !(is_crowded && mem::replace(&mut model.was_crowded_in, true));
         let expected;
         (expected, *readiness) = if model.closed {
             (Poll::Ready(Err(ErrorKind::Closed)), Readiness::Unasked)
-        } else if *readiness == Readiness::Ready || model.has_room() || was_offered {
+        } else if *readiness == Readiness::Ready || model.has_room() || is_honoured {
             (Poll::Ready(Ok(())), Readiness::Ready)
         } else {
             (Poll::Pending, Readiness::Asleep)
@@ -113,7 +118,7 @@ impl<'a> Handles<'a> {
             if probe.is_woken() {
                 assert!(lately.had_room, "a handle was woken for a full queue");
                 assert!(!older_sleeps, "a handle was woken ahead of an older one");
-                *readiness = if lately.was_idle { Readiness::Roused } else { Readiness::Ready };
+                *readiness = if lately.was_idle { Readiness::Roused } else { Readiness::Offered };
                 any_woke = true;
             } else {
                 older_sleeps = true;

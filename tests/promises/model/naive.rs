@@ -26,6 +26,8 @@ pub struct Model {
     pub closed: bool,
     pub has_handles: bool,
     pub upstream_ready: bool,
+    /// Whether an offer was honoured in a crowded queue since the last request left.
+    pub was_crowded_in: bool,
     pub lately: Lately,
     totals: Stats,
 }
@@ -61,6 +63,7 @@ impl Model {
             closed: false,
             has_handles: true,
             upstream_ready: true,
+            was_crowded_in: false,
             lately: Lately::default(),
             totals: Stats::default(),
         }
@@ -74,9 +77,14 @@ impl Model {
     }
 
     pub fn has_room(&self) -> bool {
+        !self.holds(1)
+    }
+
+    /// Whether the queue holds at least this many `times` its capacity.
+    pub fn holds(&self, times: usize) -> bool {
         match self.settings.max_queued {
-            Some(max_queued) => self.queued().len() < max_queued,
-            None => self.queued_values() < 4 * u64::from(self.settings.max_batch),
+            Some(max_queued) => self.queued().len() >= times * max_queued,
+            None => self.queued_values() >= times as u64 * 4 * u64::from(self.settings.max_batch),
         }
     }
 
@@ -207,6 +215,7 @@ impl Model {
         };
         self.requests.insert(self.totals.requests as usize, request);
         self.totals.requests += 1;
+        self.was_crowded_in = false;
         self.lately.room_was_freed |= self.has_room();
     }
 

@@ -71,7 +71,7 @@ impl<'a> World<'a> {
             Action::Grant { .. } | Action::Fail { .. } if self.model.requests.is_empty() => {}
 
             Action::PollReady { handle, new_waker } => {
-                self.handles.poll_ready(handle, new_waker, &self.model);
+                self.handles.poll_ready(handle, new_waker, &mut self.model);
             }
             Action::Call { handle, wants } => {
                 let (wants, future, probe) = self.handles.call(handle, wants);
