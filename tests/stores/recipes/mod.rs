@@ -1,60 +1,9 @@
-//! The recipes that need a server. The two included files are the snippets of `docs/recipes.md`.
+//! The recipe that needs a server. The included file is its snippet in `docs/recipes.md`.
 
 #[test]
 fn the_page_shows_the_code_that_is_tested_here() {
-    let page = include_str!("../../../docs/recipes.md");
-    for code in [include_str!("pool.rs"), include_str!("tenants.rs")] {
-        assert!(page.contains(&format!("```rust\n{code}```")), "the page lacks:\n{code}");
-    }
-}
-
-mod tenants {
-    include!("tenants.rs");
-
-    use crate::servers::redis::{Site, VOLATILE};
-    use crate::support::Process;
-
-    async fn start() -> (Tenants, Site, Process) {
-        let site = Site::new();
-        let server = site.start(VOLATILE).await;
-        (Tenants { redis: site.store(), all: Mutex::default() }, site, server)
-    }
-
-    async fn assert_regressed(tenants: &Tenants, name: &str) {
-        let error = tenants.fresh(name).await.unwrap_err();
-        assert!(error.downcast::<tower_coalesce::Error>().unwrap().is_regression());
-    }
-
-    #[tokio::test]
-    #[ignore = "needs redis-server"]
-    async fn a_rewind_is_seen_after_an_eviction_and_stops_that_tenant_for_good() {
-        let (tenants, site, _server) = start().await;
-        assert_eq!(tenants.fresh("a").await.unwrap().get(), 1);
-        assert_eq!(tenants.fresh("b").await.unwrap().get(), 1);
-        tenants.evict_idle();
-        assert!(tenants.all.lock().unwrap().values().all(|tenant| tenant.clock.is_none()));
-
-        site.run::<()>(&["DEL", "clock:a"]).await;
-        assert_regressed(&tenants, "a").await;
-
-        // The refused request took the counter back up to 1, so a new coalescer would accept 2.
-        tenants.evict_idle();
-        assert_regressed(&tenants, "a").await;
-        assert_eq!(tenants.fresh("b").await.unwrap().get(), 2);
-    }
-
-    #[tokio::test]
-    #[ignore = "needs redis-server"]
-    async fn a_value_that_was_on_its_way_during_an_eviction_is_not_repeated() {
-        let (tenants, site, _server) = start().await;
-        let mut call = Box::pin(tenants.fresh("a"));
-        assert!(futures::poll!(&mut call).is_pending());
-        tenants.evict_idle();
-        assert_eq!(call.await.unwrap().get(), 1);
-
-        site.run::<()>(&["DEL", "clock:a"]).await;
-        assert_regressed(&tenants, "a").await;
-    }
+    let (page, code) = (include_str!("../../../docs/recipes.md"), include_str!("pool.rs"));
+    assert!(page.contains(&format!("```rust\n{code}```")), "the page lacks:\n{code}");
 }
 
 mod pool {
