@@ -1,6 +1,7 @@
 #[cfg(feature = "tls")]
 pub mod certificates;
 pub mod etcd;
+pub mod link;
 pub mod mock;
 pub mod postgres;
 pub mod proxy;

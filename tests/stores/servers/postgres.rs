@@ -43,10 +43,7 @@ impl Server {
 
     /// Starts a standby, for which this server's commits wait from now on.
     pub async fn synchronous_standby(&self) -> Self {
-        let mut standby = Self::unstarted().await;
-        let copy = ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"];
-        prints(standby.tool("pg_basebackup").args(copy).args(["--dbname", &self.url()])).await;
-        standby.start().await;
+        let standby = Self::standby_of(self.port.number()).await;
         self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
         // A reload would reach the checkpointer, which turns the waiting on, only some time later.
         self.sql("SELECT pg_reload_conf()").await;
@@ -54,6 +51,36 @@ impl Server {
         let state = "SELECT sync_state FROM pg_stat_replication";
         until("the standby is synchronous", async || self.sql(state).await == "sync").await;
         standby
+    }
+
+    /// Starts an asynchronous standby of the server that `port` leads to.
+    pub async fn standby_of(port: u16) -> Self {
+        let mut standby = Self::unstarted().await;
+        prints(standby.copy_from(port).args(["--pgdata=data", "--write-recovery-conf"])).await;
+        standby.start().await;
+        standby
+    }
+
+    /// Takes the copy that `restore` goes back to.
+    pub async fn back_up(&self) {
+        prints(self.copy_from(self.port.number()).arg("--pgdata=backup")).await;
+    }
+
+    pub async fn restore(&mut self) {
+        self.crash().await;
+        fs::rename(self.folder().join("data"), self.folder().join("lost")).unwrap();
+        fs::rename(self.folder().join("backup"), self.folder().join("data")).unwrap();
+        self.start().await;
+    }
+
+    /// Locks the rows that meet `condition`, until the result is dropped.
+    pub async fn lock_rows(&self, condition: &str) -> impl Sized + use<> {
+        let url = self.url() + "?application_name=psql";
+        let (holder, driver) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+        tokio::spawn(driver);
+        let lock = format!("BEGIN; SELECT FROM counters WHERE {condition} FOR UPDATE");
+        holder.batch_execute(&lock).await.unwrap();
+        holder
     }
 
     /// Starts PgBouncer in transaction mode, with one connection to this server.
@@ -137,6 +164,12 @@ impl Server {
 
     async fn accepts(&self, url: &str) -> bool {
         run(self.tool("psql").args([url, "-Xc", ""])).await.status.success()
+    }
+
+    fn copy_from(&self, port: u16) -> Command {
+        let mut command = self.tool("pg_basebackup");
+        command.args(["--checkpoint=fast", "--no-sync", "--dbname", &url(&[port])]);
+        command
     }
 
     fn tool(&self, name: &str) -> Command {

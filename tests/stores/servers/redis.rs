@@ -6,7 +6,7 @@ use tokio::process::Command;
 use tower_coalesce::store::Redis;
 
 use crate::checks::PASSWORD;
-use crate::support::{DeadPort, Process};
+use crate::support::{DeadPort, Process, until};
 
 pub const DURABLE: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
 pub const VOLATILE: &[&str] = &["--appendonly", "no"];
@@ -29,6 +29,16 @@ impl Site {
         let mut server = Process::start(command.current_dir(&self.folder));
         server.until_up(async || self.try_run::<u64>(&["DBSIZE"]).await.is_ok()).await;
         server
+    }
+
+    /// Turns the running server into a replica of the one that `port` leads to.
+    pub async fn follow(&self, port: u16) {
+        self.run::<()>(&["CONFIG", "SET", "masterauth", PASSWORD]).await;
+        self.run::<()>(&["REPLICAOF", "127.0.0.1", &port.to_string()]).await;
+    }
+
+    pub async fn until_it_has(&self, key: &str) {
+        until("the key is there", async || self.try_run(&["EXISTS", key]).await == Ok(true)).await;
     }
 
     pub fn folder(&self) -> &Path {
