@@ -10,10 +10,12 @@ mod support;
 
 mod etcd;
 mod examples;
+mod hybrid;
 mod postgres;
 mod recipes;
 mod redis;
 mod rewind;
+mod tenants;
 mod timelock;
 #[cfg(feature = "tls")]
 mod tls;

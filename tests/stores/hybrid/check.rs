@@ -1,0 +1,127 @@
+//! What `check` asks of a server when the counter is hybrid.
+
+use std::time::Duration;
+
+use tower_coalesce::store::{self, ErrorKind, Postgres};
+
+use super::{HOUR, ahead};
+use crate::servers::postgres::{Server, app_url};
+use crate::servers::redis::{DURABLE, Site, VOLATILE};
+use crate::support::{DeadPort, until};
+
+const HALF_A_SECOND: Duration = Duration::from_millis(500);
+/// Over a second, however slowly the test runs.
+const HALF_A_MINUTE: Duration = Duration::from_secs(30);
+
+#[track_caller]
+fn assert_unsafe(result: Result<(), store::Error>, cause: &str) {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsafe, "{error:#}");
+    assert!(error.to_string().contains(cause), "{error:#}");
+}
+
+async fn set_key(site: &Site, lead: Duration) {
+    site.run(&["SET", "clock", &ahead(lead).to_string()]).await
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn redis_needs_no_log_and_is_left_as_it_was() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    assert_unsafe(site.store().check().await, "appendonly");
+    let redis = site.store().hybrid(true);
+    redis.check().await.unwrap();
+    assert_eq!(site.run::<u64>(&["DBSIZE"]).await, 0);
+
+    for last in ["5", "-9000000000000000000"] {
+        site.run::<()>(&["SET", "clock", last]).await;
+        redis.check().await.unwrap();
+        assert_eq!(site.run::<String>(&["GET", "clock"]).await, last);
+    }
+    site.run::<()>(&["SET", "clock", "text"]).await;
+    assert_eq!(redis.check().await.unwrap_err().kind(), ErrorKind::BadCounter);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn redis_may_hide_its_settings_unless_the_counter_is_ahead() {
+    // Managed services do either.
+    for is_renamed in [true, false] {
+        let site = Site::new();
+        let rename: &[_] = if is_renamed { &["--rename-command", "CONFIG", "hidden"] } else { &[] };
+        let _server = site.start(&[DURABLE, rename].concat()).await;
+        if !is_renamed {
+            site.run::<()>(&["ACL", "SETUSER", "default", "-config"]).await;
+        }
+        site.store().check().await.unwrap_err();
+        site.store().hybrid(true).check().await.unwrap();
+
+        set_key(&site, HOUR).await;
+        assert_unsafe(site.store().hybrid(true).check().await, "ahead");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn redis_counter_that_is_ahead_needs_a_durable_server() {
+    let site = Site::new();
+    let _server = site.start(DURABLE).await;
+    let redis = site.store().hybrid(true);
+    set_key(&site, HALF_A_MINUTE).await;
+    redis.check().await.unwrap();
+
+    site.run::<()>(&["CONFIG", "SET", "appendfsync", "everysec"]).await;
+    assert_unsafe(redis.check().await, "ahead");
+    set_key(&site, HALF_A_SECOND).await;
+    redis.check().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn redis_replica_is_refused() {
+    let (site, primary) = (Site::new(), DeadPort::new());
+    let _server = site.start(VOLATILE).await;
+    site.follow(primary.number()).await;
+    for is_read_only in ["yes", "no"] {
+        site.run::<()>(&["CONFIG", "SET", "replica-read-only", is_read_only]).await;
+        let error = site.store().hybrid(true).retry_for(Duration::ZERO).check().await.unwrap_err();
+        assert!(error.to_string().contains("replica"), "{error:#}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn postgres_needs_no_fsync_unless_the_counter_is_ahead() {
+    let server = Server::new().await;
+    let set = async |lead| server.sql(&format!("UPDATE counters SET last = {}", ahead(lead))).await;
+    let rights = "ALTER ROLE app NOSUPERUSER; GRANT SELECT, UPDATE ON counters TO app; \
+                  REVOKE ALL ON pg_settings FROM PUBLIC";
+    server.sql(rights).await;
+    let plain = Postgres::new(&app_url(server.port.number()), "orders").unwrap();
+    let hybrid = plain.clone().hybrid(true);
+    set(HOUR).await;
+    hybrid.check().await.unwrap();
+
+    server.sql("ALTER SYSTEM SET fsync = off").await;
+    server.sql("SELECT pg_reload_conf()").await;
+    until("fsync is off", async || server.sql("SHOW fsync").await == "off").await;
+    set(HALF_A_MINUTE).await;
+    assert_unsafe(hybrid.check().await, "ahead");
+    set(HALF_A_SECOND).await;
+    hybrid.check().await.unwrap();
+
+    server.sql("UPDATE counters SET last = 5").await;
+    assert_unsafe(plain.check().await, "fsync");
+    hybrid.check().await.unwrap();
+    assert_eq!(server.sql("SELECT last FROM counters").await, "5");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn postgres_standby_is_refused() {
+    let primary = Server::new().await;
+    let standby = Server::standby_of(primary.port.number()).await;
+    let error = standby.store().hybrid(true).retry_for(Duration::ZERO).check().await.unwrap_err();
+    assert!(format!("{error:#}").contains("read-only"), "{error:#}");
+}

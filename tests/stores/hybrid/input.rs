@@ -1,0 +1,93 @@
+//! Keys, rows, users and stores that a hybrid counter may meet.
+
+use tower_coalesce::store::{Any, ErrorKind};
+
+use super::now;
+use crate::checks::{ODD_NAMES, fails_at_once, one};
+use crate::servers::postgres::Server;
+use crate::servers::redis::{Site, VOLATILE};
+use crate::support::DeadPort;
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn key_that_holds_no_integer_is_refused_and_kept() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    let redis = site.store().hybrid(true);
+    // Lua would read most of these as numbers.
+    for text in ["text", "", "1.5", "1e3", "0x10", " 5", "007", "-", "9223372036854775808"] {
+        site.run::<()>(&["SET", "clock", text]).await;
+        assert_eq!(fails_at_once(&redis, "not an integer").await.kind(), ErrorKind::BadCounter);
+        assert_eq!(site.run::<String>(&["GET", "clock"]).await, text);
+    }
+
+    site.run::<()>(&["LPUSH", "list", "item"]).await;
+    let error = fails_at_once(&redis.sequence("list").unwrap(), "WRONGTYPE").await;
+    assert_eq!(error.kind(), ErrorKind::BadCounter);
+    assert_eq!(site.run::<u64>(&["LLEN", "list"]).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn key_keeps_its_expiry_and_outlives_it() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    let redis = site.store().hybrid(true);
+    site.run::<()>(&["SET", "clock", "5", "EX", "3600"]).await;
+    let first = one(&redis).await.unwrap();
+    assert!(site.run::<i64>(&["TTL", "clock"]).await > 0);
+
+    site.run::<()>(&["PEXPIRE", "clock", "0"]).await;
+    assert!(one(&redis).await.unwrap() > first);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn keys_stay_text() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    for key in ODD_NAMES {
+        let before = now();
+        let value = one(&site.store().hybrid(true).sequence(key).unwrap()).await.unwrap();
+        assert!(value > before as u64);
+        assert_eq!(site.run::<u64>(&["GET", key]).await, value);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn user_who_may_not_run_the_script_is_told_so() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    let redis = site.store().hybrid(true);
+    for rule in ["-@scripting", "-time", "-set"] {
+        site.run::<()>(&["ACL", "SETUSER", "default", "+@all", rule]).await;
+        let error = fails_at_once(&redis, "script").await;
+        assert_eq!(error.kind(), ErrorKind::Denied, "{rule}: {error:#}");
+        assert!(one(&site.store()).await.unwrap() < 10, "{rule}: the counter has jumped");
+    }
+
+    site.run::<()>(&["ACL", "SETUSER", "default", "+@all", "-@scripting"]).await;
+    assert_eq!(redis.check().await.unwrap_err().kind(), ErrorKind::Denied);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn missing_row_stays_an_error() {
+    let server = Server::new().await;
+    server.sql("DELETE FROM counters").await;
+    let postgres = server.store().hybrid(true);
+    let error = fails_at_once(&postgres, r#"no counter is named "orders""#).await;
+    assert_eq!(error.kind(), ErrorKind::NoCounter);
+    assert_eq!(postgres.check().await.unwrap_err().kind(), ErrorKind::NoCounter);
+    assert_eq!(server.sql("SELECT count(*) FROM counters").await, "0");
+}
+
+#[test]
+fn stores_without_a_clock_can_only_be_plain() {
+    let port = DeadPort::new();
+    for scheme in ["etcd+http", "timelock+http"] {
+        let store = Any::new(&port.url(scheme), "clock").unwrap().hybrid(false).unwrap();
+        assert_eq!(store.hybrid(true).unwrap_err().kind(), ErrorKind::Unsupported);
+    }
+}

@@ -1,0 +1,147 @@
+//! Connections belong to the store, however many its callers and however they end.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tower::Layer;
+use tower_coalesce::store::{Any, ErrorKind, Redis};
+use tower_coalesce::{CoalesceLayer, Timestamp};
+
+use super::{FAR, MAX_CONNECTIONS, first_value, patient, server_with, tenant};
+use crate::checks::one;
+use crate::servers::link::Link;
+use crate::servers::redis::{self, Site, VOLATILE};
+use crate::support::{PATIENCE, until};
+
+const TENANTS: u64 = 2000;
+
+/// Calls every tenant twice, at 5,000 calls a second, and returns the values in that order.
+async fn call_quiet_tenants(store: Any) -> Vec<u64> {
+    let open = |n: u64| CoalesceLayer::new().layer(store.sequence(&n.to_string()).unwrap());
+    let clocks: Vec<_> = (0..TENANTS).map(open).collect();
+    let mut calls = Vec::new();
+    for wave in clocks.chunks(50).chain(clocks.chunks(50)) {
+        for clock in wave.iter().cloned() {
+            calls.push(tokio::spawn(async move { clock.fresh().await.unwrap().get() }));
+        }
+        sleep(Duration::from_millis(10)).await;
+    }
+    timeout(PATIENCE, join_all(calls)).await.unwrap().into_iter().map(Result::unwrap).collect()
+}
+
+/// The first of them give up before a connection can be made.
+async fn give_up_again_and_again(store: Any) {
+    let clock = CoalesceLayer::new().layer(store);
+    for _ in 0..100 {
+        _ = timeout(FAR / 4, clock.fresh()).await;
+        // Lets the worker see that the request has no caller left.
+        sleep(FAR / 4).await;
+    }
+    clock.fresh().await.unwrap();
+    assert!(clock.stats().abandoned_requests > 2 * MAX_CONNECTIONS as u64, "{:?}", clock.stats());
+}
+
+fn redis(link: &Link) -> Any {
+    Redis::new(&redis::url(link.port), "clock").unwrap().timeout(PATIENCE).into()
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn quiet_tenants_share_statements_on_a_distant_postgres() {
+    let server = server_with(TENANTS).await;
+    let link = Link::delayed(server.port.number(), FAR).await;
+    let values = call_quiet_tenants(patient(link.port).into()).await;
+
+    let first = (0..TENANTS).map(first_value);
+    assert!(first.clone().chain(first.map(|value| value + 1)).eq(values));
+    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
+    assert!(link.round_trips() < 800, "{} round trips for 4,000 calls", link.round_trips());
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn quiet_tenants_share_one_connection_to_a_distant_redis() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    let link = Link::delayed(site.port.number(), FAR).await;
+    let values = call_quiet_tenants(redis(&link)).await;
+    assert_eq!(values, [[1; TENANTS as usize], [2; TENANTS as usize]].concat());
+    assert_eq!(link.connections(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn callers_who_give_up_leave_redis_its_connection() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    for is_hybrid in [false, true] {
+        let link = Link::delayed(site.port.number(), 2 * FAR).await;
+        give_up_again_and_again(redis(&link).hybrid(is_hybrid).unwrap()).await;
+        assert_eq!(link.connections(), 1);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn callers_who_give_up_leave_postgres_its_connections() {
+    let server = server_with(0).await;
+    let link = Link::delayed(server.port.number(), 2 * FAR).await;
+    give_up_again_and_again(patient(link.port).into()).await;
+    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn wait_for_a_connection_is_no_timeout() {
+    let server = server_with(150).await;
+    // One by one, on eight connections, the calls below take well over the timeout.
+    let link = Link::delayed(server.port.number(), 5 * FAR).await;
+    let store = patient(link.port).timeout(Duration::from_secs(3));
+    let call = async |n| {
+        let (old, new) = (tenant(&store, n), tenant(&store, 1000 + n));
+        tokio::try_join!(new.create(), old.check(), old.raise_to(Timestamp::new(0)), one(&old))
+    };
+    for result in timeout(PATIENCE, join_all((0..150).map(call))).await.unwrap() {
+        result.unwrap();
+    }
+    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn backends_do_not_pile_up_while_the_synchronous_standby_is_down() {
+    const BACKENDS: &str = "SELECT count(*) FROM pg_stat_activity \
+                            WHERE backend_type = 'client backend' AND application_name <> 'psql'";
+    let primary = server_with(120).await;
+    let mut standby = primary.synchronous_standby().await;
+    let store = patient(primary.port.number());
+    standby.crash().await;
+
+    // Half of the callers give up, and half wait until their attempt times out.
+    let hasty = store.clone().timeout(Duration::from_millis(200));
+    let mut calls = JoinSet::new();
+    let mut most = 0;
+    for n in 0..120 {
+        let tenant = tenant(&hasty, n);
+        let patience = if n % 2 == 0 { FAR } else { PATIENCE };
+        calls.spawn(async move {
+            match timeout(patience, one(&tenant)).await {
+                Ok(result) => assert_eq!(result.unwrap_err().kind(), ErrorKind::Unavailable),
+                Err(_) => assert_eq!(patience, FAR, "the call never ends"),
+            }
+        });
+        sleep(FAR).await;
+        most = most.max(primary.sql(BACKENDS).await.parse().unwrap());
+    }
+    calls.join_all().await;
+    most = most.max(primary.sql(BACKENDS).await.parse().unwrap());
+    assert!((1..=MAX_CONNECTIONS).contains(&most), "{most} backends");
+
+    standby.start().await;
+    until("the store has recovered", async || one(&hasty).await.is_ok()).await;
+    let store = store.retry_for(PATIENCE);
+    let call = async |n| assert!(one(&tenant(&store, n)).await.unwrap() >= first_value(n));
+    timeout(PATIENCE, join_all((0..120).map(call))).await.unwrap();
+}

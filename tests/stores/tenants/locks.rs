@@ -1,0 +1,104 @@
+//! Rows that somebody else holds.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tower::Layer;
+use tower_coalesce::CoalesceLayer;
+use tower_coalesce::store::{ErrorKind, Postgres};
+
+use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant};
+use crate::checks::one;
+use crate::servers::link::Link;
+use crate::servers::postgres::Server;
+use crate::support::{PATIENCE, Traffic};
+
+const LOCKED: u64 = 64;
+
+/// Calls each of the locked tenants once. A task returns the number of its tenant.
+async fn call_locked(store: &Postgres) -> JoinSet<u64> {
+    let call = |n| {
+        let tenant = tenant(store, n);
+        async move {
+            assert_eq!(one(&tenant).await.unwrap(), first_value(n));
+            n
+        }
+    };
+    let calls = (0..LOCKED).map(call).collect();
+    tokio::task::yield_now().await;
+    calls
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn free_tenant_goes_on_while_64_rows_are_locked_and_called() {
+    let server = server_with(LOCKED).await;
+    let link = Link::to(server.port.number()).await;
+    let store = patient(link.port);
+    let lock = server.lock_rows("name <> 'orders'").await;
+    let mut calls = call_locked(&store).await;
+
+    // No attempt times out in that time, so none can make room.
+    let free = async {
+        for expected in 1..=200 {
+            assert_eq!(one(&store).await.unwrap(), expected);
+        }
+    };
+    timeout(PATIENCE, free).await.expect("the free tenant waits");
+    assert!(calls.try_join_next().is_none());
+
+    drop(lock);
+    timeout(PATIENCE, calls.join_all()).await.unwrap();
+    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn locked_rows_are_awaited_without_spinning_and_each_by_itself() {
+    let server = server_with(LOCKED).await;
+    let link = Link::to(server.port.number()).await;
+    let _others = server.lock_rows("name <> '40'").await;
+    let lock = server.lock_rows("name = '40'").await;
+    let mut calls = call_locked(&patient(link.port)).await;
+
+    sleep(Duration::from_millis(500)).await;
+    let (before, since) = (link.round_trips(), Instant::now());
+    sleep(Duration::from_secs(1)).await;
+    let rate = (link.round_trips() - before) as f64 / since.elapsed().as_secs_f64();
+    assert!(rate < 300.0, "{rate} statements a second");
+
+    drop(lock);
+    let served = timeout(PATIENCE, calls.join_next()).await.expect("it waits for the others");
+    assert_eq!(served.unwrap().unwrap(), 40);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn row_that_stays_locked_times_out_alone() {
+    let server = server_with(LOCKED).await;
+    let store = patient(server.port.number());
+    let _lock = server.lock_rows("name = 'orders'").await;
+    let locked = store.clone().timeout(Duration::from_millis(500));
+
+    let free = async |n| assert_eq!(one(&tenant(&store, n)).await.unwrap(), first_value(n));
+    let (_, error) = tokio::join!(join_all((0..LOCKED).map(free)), one(&locked));
+    for error in [error.unwrap_err(), one(&locked).await.unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error:#}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn hot_counter_starves_no_client_not_even_one_with_other_tenants() {
+    let server = Server::new().await;
+    server.sql("INSERT INTO counters VALUES ('0', 0)").await;
+    let stores = [(); 6].map(|()| patient(server.port.number()));
+    let clock = |store| CoalesceLayer::new().close_on_regression(true).layer(store);
+    // A statement for one row may wait for its lock, where one for several must not.
+    let beside = Traffic::start(&[clock(tenant(&stores[0], 0))]);
+    let hot = Traffic::start(&stores.map(clock));
+    tokio::join!(hot.flows(), beside.flows());
+    assert_eq!(hot.errors() + beside.errors(), 0);
+}

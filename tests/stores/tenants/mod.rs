@@ -1,0 +1,40 @@
+//! Many sequences on one store.
+
+mod connections;
+mod locks;
+mod opening;
+mod processes;
+mod statements;
+
+use std::time::Duration;
+
+use tower_coalesce::store::Postgres;
+
+use crate::servers::postgres::{Server, url};
+use crate::support::PATIENCE;
+
+const MAX_CONNECTIONS: usize = 8;
+/// The round trip to a distant server.
+const FAR: Duration = Duration::from_millis(20);
+
+/// A server with the rows `0`, `1` and so on. Each starts elsewhere, so that a value which went to
+/// the wrong tenant shows.
+async fn server_with(tenants: u64) -> Server {
+    let server = Server::new().await;
+    let rows = format!("SELECT n::text, n * 1000000 FROM generate_series(0, {tenants} - 1) n");
+    server.sql(&format!("INSERT INTO counters {rows}")).await;
+    server
+}
+
+fn first_value(tenant: u64) -> u64 {
+    tenant * 1_000_000 + 1
+}
+
+/// A store that hides no failure by trying again, and that a slow machine does not time out.
+fn patient(port: u16) -> Postgres {
+    Postgres::new(&url(&[port]), "orders").unwrap().timeout(2 * PATIENCE).retry_for(Duration::ZERO)
+}
+
+fn tenant(store: &Postgres, number: u64) -> Postgres {
+    store.sequence(&number.to_string()).unwrap()
+}

@@ -1,0 +1,85 @@
+//! Several processes on the same tenants. This one tells the others whom to call and sees every
+//! value, so it needs no clock to know which call came after which.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::process::Stdio;
+use std::{env, fs};
+
+use futures::future::join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::process::Command;
+use tokio::time::timeout;
+use tower::Layer;
+use tower_coalesce::{CoalesceLayer, Sequences, store};
+
+use super::{patient, server_with};
+use crate::support::{PATIENCE, Process};
+
+/// Makes the test one of the clients. Holds the ports of PostgreSQL and of the parent.
+const CLIENT: &str = "COALESCE_TEST_CLIENT";
+const PROCESSES: usize = 3;
+const CALLERS_PER_PROCESS: usize = 32;
+const CALLS_PER_CALLER: usize = 60;
+const TENANTS: u8 = 50;
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn three_share_fifty_tenants_without_a_deadlock() {
+    if let Ok(ports) = env::var(CLIENT) {
+        let (postgres, parent) = ports.split_once(' ').unwrap();
+        return be_a_client(postgres.parse().unwrap(), parent.parse().unwrap()).await;
+    }
+    let server = server_with(TENANTS.into()).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let ports = format!("{} {}", server.port.number(), listener.local_addr().unwrap().port());
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["three_share_fifty_tenants_without_a_deadlock", "--ignored", "--nocapture"]);
+    command.env(CLIENT, ports).stdout(Stdio::null());
+    let clients = [(); PROCESSES].map(|()| Process::start(&mut command));
+    let mut callers = Vec::new();
+    for _ in 0..PROCESSES * CALLERS_PER_PROCESS {
+        callers.push(timeout(PATIENCE, listener.accept()).await.unwrap().unwrap().0);
+    }
+
+    let (highest, seen) = (vec![Cell::new(0); TENANTS.into()], RefCell::new(HashSet::new()));
+    let direct = async |(mut caller, seed): (TcpStream, u64)| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..CALLS_PER_CALLER {
+            let tenant = random.u8(..TENANTS);
+            let highest = &highest[usize::from(tenant)];
+            let floor = highest.get();
+            caller.write_u8(tenant).await.unwrap();
+            let value = caller.read_u64().await.expect("the call failed");
+            assert!(value > floor, "{value} of tenant {tenant} came after {floor}");
+            assert!(seen.borrow_mut().insert((tenant, value)), "{value} came twice");
+            highest.set(highest.get().max(value));
+        }
+    };
+    timeout(PATIENCE, join_all(callers.into_iter().zip(0..).map(direct))).await.unwrap();
+
+    for client in clients {
+        assert!(client.ended().await.success());
+    }
+    let log = fs::read_to_string(server.folder().join("log")).unwrap();
+    assert!(!log.contains("deadlock"), "{log}");
+}
+
+/// Each caller reads a tenant's number and replies with a value. Odd tenants are hybrid.
+async fn be_a_client(postgres: u16, parent: u16) {
+    let store = patient(postgres);
+    let tenants = Sequences::new(move |tenant: u8| {
+        let sequence = store.clone().hybrid(tenant % 2 == 1).sequence(&tenant.to_string());
+        async {
+            Ok::<_, store::Error>(CoalesceLayer::new().close_on_regression(true).layer(sequence?))
+        }
+    });
+    let caller = async |_| {
+        let mut parent = TcpStream::connect(("127.0.0.1", parent)).await.unwrap();
+        while let Ok(tenant) = parent.read_u8().await {
+            parent.write_u64(tenants.fresh(&tenant).await.unwrap().get()).await.unwrap();
+        }
+    };
+    join_all((0..CALLERS_PER_PROCESS).map(caller)).await;
+}
