@@ -15,16 +15,17 @@
 //! Without `--store`, only within one run of one process. `docs/stores.md` has the rest.
 
 mod routes;
+#[path = "../common/server.rs"]
 mod server;
+mod signals;
 mod stack;
 mod store;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
-use tokio::net::TcpListener;
 
 /// Stamps each request with a fresh timestamp
 #[derive(Parser)]
@@ -52,11 +53,10 @@ async fn run(Args { listen, store, counter, limits }: Args) -> Result<()> {
     let prometheus = routes::prometheus()?;
     let app = routes::app(stack::clock(store, &limits), prometheus);
 
-    let signals = server::stop_signals()?;
-    let listener =
-        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    println!("listening on http://{}", listener.local_addr()?);
-    server::serve(listener, app, limits.deadline * 2, signals).await
+    let signals = signals::stop()?;
+    let grace = limits.deadline * 2;
+    let lease = server::Lease { period: grace, renews: false, grace };
+    server::serve(server::listen(listen).await?, app, lease, signals).await
 }
 
 #[tokio::main]

@@ -10,8 +10,11 @@
 //!
 //! [`oracle`], [`server`] and [`load`] do not depend on each other; copy the one you need.
 
+#[path = "../common/command.rs"]
+mod command;
 mod load;
 mod oracle;
+#[path = "../common/server.rs"]
 mod server;
 
 use std::net::SocketAddr;
@@ -19,12 +22,19 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::{Args, Parser, Subcommand, value_parser};
+use futures::stream;
 use tokio::net::TcpListener;
 use tower::ServiceExt;
 use tower_coalesce::Count;
 use tower_coalesce::store::TimeLock;
+
+use server::Lease;
+
+/// A busy client keeps its connection. One that stalls loses it, or the oracle would run out of
+/// descriptors to write its state with.
+const LEASE: Lease = Lease { period: Duration::from_secs(5), renews: true, grace: Duration::ZERO };
 
 /// Loads a timestamp oracle over HTTP, first directly and then through tower-coalesce
 #[derive(Parser)]
@@ -77,39 +87,21 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(help) if !help.use_stderr() => help.exit(),
-        Err(error) => {
-            let text = error.to_string();
-            let cause: Vec<_> = text.lines().map(str::trim).take_while(|l| !l.is_empty()).collect();
-            eprintln!("{}", cause.join(" "));
-            return ExitCode::from(2);
-        }
-    };
-    let result = match cli.command {
+    let cli: Cli = command::parse();
+    command::report(match cli.command {
         Some(Command::Serve { listen, state }) => serve(listen, &state).await,
         // Returning, unlike dying of the signal, removes the temporary folder.
         None => tokio::select! {
             result = compare(cli.load) => result,
             _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
         },
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    })
 }
 
+/// It has nothing to finish at a signal: a bound is on disk before any value below it is given out.
 async fn serve(listen: SocketAddr, state: &Path) -> Result<()> {
     let app = oracle::app(state)?;
-    let listener =
-        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    println!("listening on http://{}", listener.local_addr()?);
-    server::serve(listener, app).await
+    server::serve(server::listen(listen).await?, app, LEASE, stream::pending()).await
 }
 
 async fn compare(args: LoadArgs) -> Result<()> {
@@ -119,7 +111,7 @@ async fn compare(args: LoadArgs) -> Result<()> {
         let app = oracle::app(_state.insert(tempfile::tempdir()?).path())?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         urls.push(format!("http://{}", listener.local_addr()?));
-        tokio::spawn(server::serve(listener, app));
+        tokio::spawn(server::serve(listener, app, LEASE, stream::pending()));
     }
     let timelock = TimeLock::new(&urls, &args.namespace)?.token(&args.token);
 
