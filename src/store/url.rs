@@ -38,11 +38,9 @@ impl<'a> Url<'a> {
         if credentials.split_once('@').is_some_and(|(_, between)| between.contains('/')) {
             return Err(Failure::bad_url("write an @ in the password or the path as %40"));
         }
-        // In `host:1/db&password=a@b`, the `@` is a password's own, and `b` is no host.
-        let is_secret = |piece: &str| SECRET_MARKS.iter().any(|mark| piece.starts_with(mark));
-        if credentials.to_ascii_lowercase().split(SEPARATORS).skip(1).any(is_secret) {
+        if is_server_with_parameters(credentials) {
             return Err(Failure::bad_url(
-                "start its parameters with ?NAME=, or write an = in the password as %3D",
+                "start its parameters with ?NAME=, and percent-encode the password",
             ));
         }
         let has_colon = credentials.contains(':');
@@ -95,6 +93,14 @@ pub(super) fn is_mangled_path(path: &str) -> bool {
 /// Whether `text` can be the name of a parameter.
 pub(super) fn is_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+}
+
+/// In `host:1/db&password=a@b`, the `@` is a password's own, and `b` is no host.
+fn is_server_with_parameters(credentials: &str) -> bool {
+    credentials.split_once(['/', '?', '&', ';']).is_some_and(|(server, rest)| {
+        server.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok())
+            && (rest.contains("password") || holds_secret(rest))
+    })
 }
 
 fn is_query(text: &str) -> bool {

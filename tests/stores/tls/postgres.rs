@@ -10,7 +10,7 @@ use tower_coalesce::store::{Postgres, Tls};
 use crate::checks::{PASSWORD, fails_at_once, one};
 use crate::servers::certificates::Certificates;
 use crate::servers::postgres::Server;
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, example, fails_with, prints};
 
 /// Restarts `server` with TLS, presenting `name` and trusting `ca`.
 async fn present(server: &mut Server, files: &Certificates, name: &str) {
@@ -24,10 +24,12 @@ async fn present(server: &mut Server, files: &Certificates, name: &str) {
     server.start().await;
 }
 
+fn url(server: &Server, user: &str, query: &str) -> String {
+    format!("postgres://{user}:{PASSWORD}@localhost:{}/postgres?{query}", server.port.number())
+}
+
 fn store(server: &Server, user: &str, query: &str) -> Postgres {
-    let port = server.port.number();
-    let url = format!("postgres://{user}:{PASSWORD}@localhost:{port}/postgres?{query}");
-    Postgres::new(&url, "orders").unwrap().timeout(PATIENCE)
+    Postgres::new(&url(server, user, query), "orders").unwrap().timeout(PATIENCE)
 }
 
 #[tokio::test]
@@ -57,6 +59,24 @@ async fn login_is_bound_to_a_certificate_that_is_signed_with_rsa_pss() {
         let store = store(&server, "app", "channel_binding=require").tls(files.trusting("rsa"));
         one(&store).await.expect(hash);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql and openssl"]
+async fn prefer_goes_on_in_plain_text_where_the_server_refuses_a_login_with_tls() {
+    let (files, mut server) = (Certificates::new().await, Server::new().await);
+    let access = "host all test 127.0.0.1/32 trust\nhostnossl all app 127.0.0.1/32 scram-sha-256";
+    server.write("data/pg_hba.conf", access.as_bytes());
+    present(&mut server, &files, "server").await;
+
+    // In a process of its own, where the platform's roots let the handshake succeed.
+    let run = |query: &str| {
+        let mut command = example("postgres");
+        command.arg(url(&server, "app", query)).env("SSL_CERT_FILE", files.path("ca.pem"));
+        command
+    };
+    assert!(prints(&mut run("sslmode=prefer")).await.starts_with("OrderId(1) "));
+    fails_with(&mut run("sslmode=require"), "no pg_hba.conf entry").await;
 }
 
 #[tokio::test]

@@ -2,11 +2,12 @@
 
 mod postgres;
 mod redis;
+mod secrets;
 
 use std::fmt::Debug;
 use std::time::Duration;
 
-use tower_coalesce::store::{Error, Etcd, Postgres, Redis, TimeLock};
+use tower_coalesce::store::{Error, ErrorKind, Etcd, Postgres, Redis, TimeLock};
 
 use crate::checks::{PASSWORD, fails_at_once};
 use crate::support::DeadPort;
@@ -14,6 +15,7 @@ use crate::support::DeadPort;
 #[track_caller]
 fn refused(result: Result<impl Debug, Error>, cause: &str) {
     let error = result.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Config, "{error:#}");
     let shown = format!("{error:#} {error:?}");
     assert!(format!("{error:#}").contains(cause) && !shown.contains(PASSWORD), "{shown}");
 }
