@@ -11,6 +11,7 @@ mod support;
 mod etcd;
 mod examples;
 mod hybrid;
+mod operations;
 mod postgres;
 mod recipes;
 mod redis;

@@ -162,6 +162,21 @@ async fn timelock_with_a_token_and_a_client_certificate() {
     fails_at_once(&plain.tls(files.trusting("ca")), "TLS handshake failed").await;
 }
 
+#[tokio::test]
+#[ignore = "needs Debian's openssl"]
+async fn node_with_a_bad_certificate_is_passed_by_unless_all_have_one() {
+    let (files, state) = (Certificates::new().await, tempfile::tempdir().unwrap());
+    let oracle = serve(oracle::app(state.path()).unwrap()).await;
+    let port = terminate_tls(&files, oracle.replace("http://", "")).await;
+    let at = |hosts: [&str; 2]| {
+        let timelock = TimeLock::new(hosts.map(|host| format!("https://{host}:{port}")), "orders");
+        timelock.unwrap().tls(files.presenting("client")).retry_for(Duration::MAX)
+    };
+    assert_eq!(one(&at(["127.0.0.1", "localhost"])).await.unwrap(), 1);
+    let error = tokio::time::timeout(PATIENCE, one(&at(["127.0.0.1"; 2]))).await.unwrap();
+    assert_eq!(error.unwrap_err().kind(), tower_coalesce::store::ErrorKind::Config);
+}
+
 /// Passes on to `server` the connections of clients that `ca` has signed. Returns the port.
 async fn terminate_tls(files: &Certificates, server: String) -> u16 {
     let certificate = |file| CertificateDer::from_pem_slice(&files.read(file)).unwrap();

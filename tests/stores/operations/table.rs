@@ -1,0 +1,62 @@
+//! Which table a PostgreSQL counter is in.
+
+use tower_coalesce::Timestamp;
+use tower_coalesce::store::{ErrorKind, Postgres};
+
+use super::fails;
+use crate::checks::{ODD_NAMES, one};
+use crate::servers::postgres::{Server, app_url};
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql and pgbouncer"]
+async fn search_path_that_another_client_leaks_cannot_pick_the_counter() {
+    let server = Server::new().await;
+    server.sql("CREATE SCHEMA other; CREATE TABLE other.counters (LIKE counters)").await;
+    let (_pooler, port) = server.pooler().await;
+    let url = app_url(port.number());
+    let by_path = Postgres::new(&url, "orders").unwrap();
+    let named = by_path.clone().table("public", "counters").unwrap();
+    by_path.check().await.unwrap();
+
+    server.sql("INSERT INTO other.counters VALUES ('orders', 0)").await;
+    fails(by_path.check().await, ErrorKind::Unsafe, r#""other" and "public""#);
+    named.check().await.unwrap();
+    assert_eq!(one(&named).await.unwrap(), 1);
+
+    server.sql_at(&url, "SET search_path = other").await;
+    assert_eq!(one(&by_path).await.unwrap(), 1, "the path does not leak");
+    assert_eq!(one(&named.sequence("orders").unwrap()).await.unwrap(), 2);
+
+    server.sql("DROP TABLE other.counters").await;
+    fails(one(&by_path).await, ErrorKind::NoCounter, "name that with `table`");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn names_of_tables_stay_text() {
+    let server = Server::new().await;
+    for name in ODD_NAMES.into_iter().chain(["Counters", "asked", "a.b"]) {
+        let store = server.store().table(name, name).unwrap();
+        fails(store.create().await, ErrorKind::Config, "does not exist");
+        server.sql(&format!("CREATE SCHEMA \"{}\"", name.replace('"', "\"\""))).await;
+        fails(store.check().await, ErrorKind::NoCounter, "`create` makes it");
+
+        let other = store.sequence("other").unwrap();
+        tokio::try_join!(store.create(), other.create()).unwrap();
+        store.check().await.unwrap();
+        store.raise_to(Timestamp::new(5)).await.unwrap();
+        let default = server.store();
+        let values = tokio::try_join!(one(&store), one(&other), default.check()).unwrap();
+        assert_eq!(values, (6, 1, ()), "{name}");
+    }
+    assert_eq!(server.sql("SELECT last FROM counters").await, "0");
+}
+
+#[test]
+fn name_that_the_server_would_change_is_refused() {
+    for name in ["", "a\0b", &"é".repeat(32)] {
+        let store = || Postgres::new("host=a", "k").unwrap();
+        fails(store().table(name, "t"), ErrorKind::Config, "1 to 63 bytes");
+        fails(store().table("s", name), ErrorKind::Config, "1 to 63 bytes");
+    }
+}
