@@ -59,8 +59,8 @@
 //! # Cancel safety
 //!
 //! A request may be dropped at any point. Its attempt ends in the background, so that no connection
-//! is lost to it, and may still take effect. The next request starts at the next node, so callers
-//! with a short deadline leave a hung node behind too.
+//! is lost to it, and may still take effect. A node that has answered none of those for 250 ms is
+//! passed by, so callers with a short deadline leave a hung node behind too.
 //!
 //! # TLS
 //!

@@ -27,12 +27,17 @@ impl<C, S> Attempt<C, S> {
 
     /// Zero once the node has been silent for the whole timeout.
     pub(in crate::store) fn time_left(&self) -> Duration {
-        let silent_since = self.heard.lock().map_or(self.started, |at| at.max(self.started));
-        self.timeout.saturating_sub(silent_since.elapsed())
+        self.timeout.saturating_sub(self.silent_since().elapsed())
     }
 
-    pub(super) fn has_heard(&self) -> bool {
-        *self.heard.lock() > Some(self.started)
+    fn silent_since(&self) -> Instant {
+        self.pulse.lock().replied.map_or(self.started, |at| at.max(self.started))
+    }
+
+    /// Notes that the caller gave up, and returns how long the node has owed an answer.
+    pub(super) fn abandon(&self) -> Duration {
+        let since = self.silent_since();
+        self.pulse.lock().owed_since.get_or_insert(since).elapsed()
     }
 
     pub(super) async fn run<R, F>(&self, operation: &impl Fn(Self) -> F) -> Result<R, Failure>
@@ -55,7 +60,10 @@ impl<C, S> Attempt<C, S> {
         let mut work = pin!(work);
         loop {
             match timeout(self.time_left(), &mut work).await {
-                Ok(result) => return result,
+                Ok(result) => {
+                    self.pulse.lock().owed_since = None;
+                    return result;
+                }
                 Err(_) if !self.time_left().is_zero() => {}
                 Err(_) => return Err(self.address.silence(self.timeout)),
             }

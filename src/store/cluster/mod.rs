@@ -22,6 +22,8 @@ use super::net::Address;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_FOR: Duration = Duration::from_secs(10);
+/// How long a node may owe an answer to callers who give up, before later ones pass it by.
+const HUNG_AFTER: Duration = Duration::from_millis(250);
 
 /// `C` is what a node's URL says beyond the address, and `S` holds a node's connections.
 pub(super) struct Cluster<C, S> {
@@ -125,8 +127,7 @@ impl<C, S> Clone for Cluster<C, S> {
     }
 }
 
-/// Holds it against a node if the caller gives up on it, so that callers whose deadline is shorter
-/// than the timeout leave a hung node too.
+/// Lets callers whose deadline is shorter than the timeout leave a hung node too.
 struct LeaveOnDrop<'a, C, S> {
     blame: Option<(&'a Nodes<C, S>, Place)>,
     attempt: &'a Attempt<C, S>,
@@ -134,7 +135,7 @@ struct LeaveOnDrop<'a, C, S> {
 
 impl<C, S> Drop for LeaveOnDrop<'_, C, S> {
     fn drop(&mut self) {
-        if let Some((nodes, place)) = self.blame.filter(|_| !self.attempt.has_heard()) {
+        if let Some((nodes, place)) = self.blame.filter(|_| self.attempt.abandon() >= HUNG_AFTER) {
             nodes.leave(place);
         }
     }

@@ -23,14 +23,23 @@ pub(in crate::store) struct Node<C, S> {
     pub(in crate::store) credentials: Credentials,
     pub(in crate::store) state: S,
     pub(super) orphans: Arc<Semaphore>,
-    pub(super) heard: Mutex<Option<Instant>>,
+    pub(super) pulse: Mutex<Pulse>,
+}
+
+/// What tells a node that hangs from one that is slow, or whose callers are impatient.
+#[derive(Default)]
+pub(super) struct Pulse {
+    /// See [`Node::note_reply`].
+    pub(super) replied: Option<Instant>,
+    /// When the oldest attempt began that was dropped, with none answered since.
+    pub(super) owed_since: Option<Instant>,
 }
 
 impl<C, S> Node<C, S> {
     /// For a store whose attempts wait in line for its own connections, and which times each
     /// exchange itself: notes that the node has replied, so that those who wait go on waiting.
     pub(in crate::store) fn note_reply(&self) {
-        *self.heard.lock() = Some(Instant::now());
+        *self.pulse.lock() = Pulse { replied: Some(Instant::now()), owed_since: None };
     }
 }
 
@@ -139,7 +148,7 @@ impl<C: Clone, S: Default> Nodes<C, S> {
                 credentials: self.credentials.clone(),
                 state: S::default(),
                 orphans: Arc::new(Semaphore::new(MAX_ORPHANS)),
-                heard: Mutex::default(),
+                pulse: Mutex::default(),
             }));
         }
         nodes[place.address].clone()

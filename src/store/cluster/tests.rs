@@ -1,9 +1,10 @@
 //! The failover that all stores share, on a paused clock and without sockets.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::pending;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Cluster;
@@ -74,18 +75,33 @@ async fn deadline_that_allows_one_attempt_reaches_the_leader() {
     let cluster = cluster();
     let request = || {
         let request = cluster.run(|node| async move {
-            sleep(10 * MS).await;
+            sleep(400 * MS).await;
             match node.config {
                 0 => pending().await,
                 1 => Err(Failure::new(Fault::Unavailable, "308")),
                 _ => Ok(()),
             }
         });
-        timeout(15 * MS, request)
+        timeout(700 * MS, request)
     };
     assert!(request().await.is_err(), "it hangs at the first node");
     assert!(request().await.is_err(), "the second node leaves too little time for the third");
     request().await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn impatient_callers_stay_with_a_node_that_answers_and_leave_one_that_hangs() {
+    for (round_trip, expected) in [(20 * MS, 0), (60_000 * MS, 1)] {
+        let (cluster, last) = (cluster(), Cell::new(0));
+        for _ in 0..80 {
+            let request = cluster.run(|node| {
+                last.set(node.config);
+                sleep(round_trip).map(Ok)
+            });
+            assert!(timeout(5 * MS, request).await.is_err());
+        }
+        assert_eq!(last.get(), expected);
+    }
 }
 
 #[tokio::test(start_paused = true)]
