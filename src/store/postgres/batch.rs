@@ -4,10 +4,9 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio_postgres::error::SqlState;
 
-use super::errors::code;
 use super::sql::{Rows, Step, Table};
+use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 
 /// Bounds a statement, and its reply.
@@ -23,8 +22,9 @@ pub(super) struct Job {
     pub(super) sql: String,
     pub(super) share: Option<Share>,
     pub(super) timeout: Duration,
-    /// Lets it wait for a locked row.
-    pub(super) patience: Option<OwnedSemaphorePermit>,
+    /// How long it waits for a locked row, if it leaves alone and with a permit for that.
+    pub(super) patience: Duration,
+    pub(super) permit: Option<OwnedSemaphorePermit>,
     pub(super) reply: oneshot::Sender<Reply>,
 }
 
@@ -40,6 +40,8 @@ pub(super) struct Share {
 pub(super) enum Reply {
     /// What the job's own statement gave, or would have given.
     Done(Result<Rows, Failure>),
+    /// Its row is locked, and was last committed with this value.
+    Skipped { last: String },
     /// Nothing was done, for a reason that may be another job's. Come again with fewer.
     Split { max_jobs: usize },
 }
@@ -91,15 +93,15 @@ impl Batch {
         Some(batch)
     }
 
-    /// Takes out the only job, if there is just one and it can have `patience`. Its own statement is
+    /// Takes out the only job, if there is just one and it may wait for its row. Its own statement is
     /// cheaper, and waits its turn at a row that other processes use too.
     pub(super) fn take_lone(
         &mut self,
-        patience: impl FnOnce() -> Option<OwnedSemaphorePermit>,
+        permit: impl FnOnce() -> Option<OwnedSemaphorePermit>,
     ) -> Option<Job> {
         let [(_, jobs)] = &mut self.rows[..] else { return None };
         let [job] = &mut jobs[..] else { return None };
-        job.patience = Some(patience()?);
+        job.permit = Some((!job.patience.is_zero()).then(permit)??);
         jobs.pop()
     }
 
@@ -126,10 +128,8 @@ impl Batch {
                 let count = job.share.as_ref().map_or(0, |share| share.step.count);
                 job.answer(match (&columns[..], last) {
                     ([], _) => Reply::Done(Ok(Rows::new())),
-                    ([_, _], Some(last)) => Reply::Done(Ok(vec![vec![last.to_string()]])),
-                    (["", "t"], _) => {
-                        Reply::Done(Err(Failure::new(Fault::Locked, "row is locked")))
-                    }
+                    ([_, _, _], Some(last)) => Reply::Done(Ok(vec![vec![last.to_string()]])),
+                    (["", "t", last], _) => Reply::Skipped { last: (*last).to_owned() },
                     // Alone, it gets the server's own word for what is wrong with its row.
                     _ => Reply::Split { max_jobs: 1 },
                 });
@@ -138,12 +138,10 @@ impl Batch {
         }
     }
 
-    /// One row's constraint or trigger fails the whole statement. Halving finds which.
+    /// One row's constraint, policy or trigger fails the whole statement. Halving finds which.
     fn fail(self, failure: &Failure) {
-        const OF_THE_TABLE: [SqlState; 2] =
-            [SqlState::UNDEFINED_TABLE, SqlState::INSUFFICIENT_PRIVILEGE];
-        let may_be_of_one_row = matches!(failure.fault, Fault::Counter(_))
-            && !code(failure).is_some_and(|code| OF_THE_TABLE.contains(code));
+        let may_be_of_one_row =
+            matches!(failure.fault, Fault::Counter(kind) if kind != ErrorKind::NoCounter);
         let jobs: Vec<_> = self.rows.into_iter().flat_map(|(_, jobs)| jobs).collect();
         let max_jobs = jobs.len().div_ceil(2);
         for job in jobs {

@@ -22,7 +22,7 @@ use crate::store::net::tls::Tls;
 use crate::store::net::{Address, Stream};
 
 /// How long a closing connection waits for its backend to end. One that is alive takes far less.
-const LINGER: Duration = Duration::from_millis(500);
+pub(super) const LINGER: Duration = Duration::from_millis(500);
 
 pub(super) struct Connection {
     client: Client,

@@ -1,19 +1,19 @@
-//! A server's connections, and the jobs that wait for one.
+//! A server's connections, and the tasks that run jobs on them.
 //!
 //! A connection in use belongs to a task, the *runner*, and not to a caller. So a caller who gives
 //! up neither closes one nor frees its place. A runner takes jobs only once it has a connection,
 //! which is what lets them leave together, and ends when none is left.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::batch::{Batch, Job, Reply};
-use super::connection::Connection;
+use super::batch::{Job, Reply};
+use super::connection::{Connection, LINGER};
+use super::queue::{Queue, Work};
 use super::sql::Rows;
 use super::url::Config;
 use crate::store::cluster::Node;
@@ -22,28 +22,35 @@ use crate::util::sync::Mutex;
 
 /// Each is a process on the server, which allows 100 by default.
 const MAX_CONNECTIONS: usize = 8;
-
 /// How many of them may wait for a locked row. The others are left for rows that are free.
-const MAX_PATIENT: usize = MAX_CONNECTIONS / 2;
+const MAX_WAITING: usize = MAX_CONNECTIONS / 2;
+/// The pause after a server has refused a further connection.
+const CROWDED_PAUSE: Duration = Duration::from_millis(250);
 
 type Server = Node<Config, Dispatcher>;
 
 pub(in crate::store) struct Dispatcher {
-    queue: Mutex<Queue>,
-    /// A connection has a permit until its backend has ended.
-    backends: Arc<Semaphore>,
-    pub(super) patience: Arc<Semaphore>,
+    shared: Mutex<Shared>,
+    pub(super) may_wait: Arc<Semaphore>,
 }
 
 #[derive(Default)]
-struct Queue {
-    /// Jobs that can leave together, and those that cannot. They take turns, so that neither kind
-    /// holds up the other.
-    shared: VecDeque<Job>,
-    alone: VecDeque<Job>,
-    is_turn_of_alone: bool,
+struct Shared {
+    queue: Queue,
     idle: Vec<Backend>,
-    runners: usize,
+    crew: Arc<Crew>,
+    /// Since when jobs have waited without a runner making a step.
+    stalled_since: Option<Instant>,
+    longest_timeout: Duration,
+}
+
+/// Bounds the runners and their connections.
+struct Crew {
+    runners: Arc<Semaphore>,
+    /// A connection has a permit until its backend has ended.
+    backends: Arc<Semaphore>,
+    /// Has one more reference for each statement that is under way.
+    working: Arc<()>,
 }
 
 struct Backend {
@@ -52,21 +59,22 @@ struct Backend {
     permit: OwnedSemaphorePermit,
 }
 
-enum Work {
-    Alone(Job),
-    Together(Batch),
-}
-
 impl Default for Dispatcher {
     fn default() -> Self {
-        let [backends, patience] = [MAX_CONNECTIONS, MAX_PATIENT].map(Semaphore::new).map(Arc::new);
-        Self { queue: Mutex::default(), backends, patience }
+        Self { shared: Mutex::default(), may_wait: Arc::new(Semaphore::new(MAX_WAITING)) }
+    }
+}
+
+impl Default for Crew {
+    fn default() -> Self {
+        let places = || Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        Self { runners: places(), backends: places(), working: Arc::default() }
     }
 }
 
 impl Dispatcher {
     pub(super) fn close_idle(&self, limit: Duration) {
-        let idle = mem::take(&mut self.queue.lock().idle);
+        let idle = mem::take(&mut self.shared.lock().idle);
         idle.into_iter().for_each(|backend| backend.close(limit));
     }
 }
@@ -80,114 +88,101 @@ impl Backend {
     }
 }
 
-impl Queue {
-    /// The timeout of a job that waits, after dropping those in front whose callers have gone.
-    fn waiting(&mut self) -> Option<Duration> {
-        for jobs in [&mut self.shared, &mut self.alone] {
-            while jobs.front().is_some_and(|job| job.reply.is_closed()) {
-                jobs.pop_front();
-            }
+impl Shared {
+    fn hire(&self, server: &Arc<Server>) -> Option<Runner> {
+        let place = self.crew.runners.clone().try_acquire_owned().ok()?;
+        Some(Runner { server: server.clone(), place: Some(place) })
+    }
+
+    /// Each step of a task is bounded, unless its runtime is no longer driven. Then it keeps its
+    /// place for good, so a crew that has stalled for longer than a step is written off.
+    fn replace_frozen_crew(&mut self, timeout: Duration) -> bool {
+        self.longest_timeout = self.longest_timeout.max(timeout);
+        let longest_step = self.longest_timeout.saturating_mul(2).saturating_add(2 * LINGER);
+        let is_frozen =
+            self.stalled_since.get_or_insert_with(Instant::now).elapsed() > longest_step;
+        if is_frozen {
+            (self.crew, self.stalled_since) = (Arc::default(), Some(Instant::now()));
         }
-        self.shared.front().or(self.alone.front()).map(|job| job.timeout)
-    }
-
-    fn take(&mut self, patience: &Arc<Semaphore>) -> Option<Work> {
-        let patience = || patience.clone().try_acquire_owned().ok();
-        self.waiting()?;
-        self.is_turn_of_alone = !self.is_turn_of_alone;
-        if self.shared.is_empty() || self.is_turn_of_alone && !self.alone.is_empty() {
-            let mut job = self.alone.pop_front()?;
-            job.patience = job.patience.or_else(patience);
-            return Some(Work::Alone(job));
-        }
-        let mut batch = Batch::take(&mut self.shared)?;
-        Some(batch.take_lone(patience).map_or(Work::Together(batch), Work::Alone))
-    }
-
-    fn take_all(&mut self) -> Vec<Job> {
-        self.shared.drain(..).chain(self.alone.drain(..)).collect()
-    }
-
-    /// Counts one more runner, if there is room.
-    fn hire(&mut self) -> bool {
-        let has_room = self.runners < MAX_CONNECTIONS;
-        self.runners += usize::from(has_room);
-        has_room
+        is_frozen
     }
 }
 
 /// Queues a job. If its reply's sender is dropped, its runner's runtime has shut down.
 pub(super) fn submit(server: &Arc<Server>, job: Job) {
-    let mut queue = server.state.queue.lock();
+    let mut shared = server.state.shared.lock();
     // For jobs that wait already, a runner is on its way.
-    let is_hired = queue.waiting().is_none() && queue.hire();
-    if job.share.is_some() { &mut queue.shared } else { &mut queue.alone }.push_back(job);
-    drop(queue);
-    if is_hired {
-        Runner::spawn(server);
-    }
+    let needs_runner = shared.replace_frozen_crew(job.timeout) || shared.queue.waiting().is_none();
+    let runner = needs_runner.then(|| shared.hire(server)).flatten();
+    shared.queue.push(job);
+    drop(shared);
+    runner.into_iter().for_each(Runner::spawn);
 }
 
 struct Runner {
     server: Arc<Server>,
-    has_left: bool,
+    /// Given up under the lock, so that whoever queues the next job can hire another.
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Runner {
-    fn spawn(server: &Arc<Server>) {
-        tokio::spawn(Self { server: server.clone(), has_left: false }.run());
+    fn spawn(self) {
+        tokio::spawn(self.run());
     }
 
     async fn run(mut self) {
         let (server, mut backend) = (self.server.clone(), None);
-        let state = &server.state;
         loop {
-            let (limit, work, is_hired) = {
-                let mut queue = state.queue.lock();
-                let Some(limit) = queue.waiting() else {
-                    queue.idle.extend(backend);
-                    queue.runners -= 1;
-                    self.has_left = true;
+            let (limit, work, crew, runner) = {
+                let mut shared = server.state.shared.lock();
+                let Some(limit) = shared.queue.waiting() else {
+                    shared.idle.extend(backend);
+                    (self.place, shared.stalled_since) = (None, None);
                     return;
                 };
-                backend = backend.or_else(|| queue.idle.pop());
-                let work = backend.as_ref().and_then(|_| queue.take(&state.patience));
-                let is_hired = work.is_some() && queue.waiting().is_some() && queue.hire();
-                (limit, work, is_hired)
+                backend = backend.or_else(|| shared.idle.pop());
+                let work = backend.as_ref().and_then(|_| shared.queue.take(&server.state.may_wait));
+                shared.stalled_since.take_if(|_| work.is_some());
+                let is_more = work.is_some() && shared.queue.waiting().is_some();
+                (limit, work, shared.crew.clone(), is_more.then(|| shared.hire(&server)).flatten())
             };
-            if is_hired {
-                Self::spawn(&server);
-            }
-            match work {
-                Some(work) => self.execute(work, &mut backend).await,
+            runner.into_iter().for_each(Self::spawn);
+            if let Some(work) = work {
+                let _working = crew.working.clone();
+                self.execute(work, &mut backend).await;
+            } else if backend.is_none() {
                 // Boxed, or every runner would be as large as a handshake.
-                None if backend.is_none() => backend = Box::pin(self.connect(limit)).await,
-                None => {}
+                backend = Box::pin(self.connect(&crew, limit)).await;
             }
         }
     }
 
-    /// If that fails, so do the jobs that wait: each may try another node.
-    async fn connect(&self, limit: Duration) -> Option<Backend> {
+    /// If that fails and the server has no other connection, so do the jobs that wait.
+    async fn connect(&self, crew: &Crew, limit: Duration) -> Option<Backend> {
         let Node { address, config, credentials, state, .. } = &*self.server;
-        let permit = state.backends.clone().acquire_owned().await.ok()?;
+        let permit = crew.backends.clone().acquire_owned().await.ok()?;
+        state.shared.lock().stalled_since = None;
         let opened = timeout(limit, Connection::open(address, config, credentials)).await;
-        match opened.unwrap_or_else(|_| Err(address.silence(limit))) {
-            Ok(connection) => Some(Backend { connection, is_reused: false, permit }),
-            Err(failure) => {
-                let jobs = state.queue.lock().take_all();
-                jobs.into_iter().for_each(|job| job.answer(Reply::Done(Err(failure.clone()))));
-                None
-            }
+        let failure = match opened.unwrap_or_else(|_| Err(address.silence(limit))) {
+            Ok(connection) => return Some(Backend { connection, is_reused: false, permit }),
+            Err(failure) => failure,
+        };
+        if Arc::strong_count(&crew.working) > 1 {
+            sleep(CROWDED_PAUSE).await;
+            return None;
         }
+        let mut shared = state.shared.lock();
+        let jobs = if shared.idle.is_empty() { shared.queue.take_all() } else { Vec::new() };
+        drop(shared);
+        jobs.into_iter().for_each(|job| job.answer(Reply::Done(Err(failure.clone()))));
+        None
     }
 
     async fn execute(&self, work: Work, backend: &mut Option<Backend>) {
         match work {
             Work::Alone(job) => {
-                // Half, so that the server's refusal arrives before the connection is given up.
-                let lock_limit = job.patience.as_ref().map_or(Duration::ZERO, |_| job.timeout / 2);
-                let result = self.commit(backend, &job.sql, job.timeout, lock_limit).await;
+                let patience = job.permit.as_ref().map_or(Duration::ZERO, |_| job.patience);
+                let result = self.commit(backend, &job.sql, job.timeout, patience).await;
                 job.answer(Reply::Done(result));
             }
             Work::Together(batch) => {
@@ -224,11 +219,8 @@ impl Runner {
 /// A runner that is dropped with its runtime may have been the one for the jobs that wait.
 impl Drop for Runner {
     fn drop(&mut self) {
-        if !self.has_left {
-            let mut queue = self.server.state.queue.lock();
-            queue.runners -= 1;
-            let _dropped_after_unlocking = queue.take_all();
-            drop(queue);
+        if self.place.take().is_some() {
+            let _dropped_after_unlocking = self.server.state.shared.lock().queue.take_all();
         }
     }
 }

@@ -4,6 +4,8 @@ mod transaction;
 
 mod dispatch;
 
+mod queue;
+
 mod batch;
 mod connection;
 

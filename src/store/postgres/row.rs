@@ -9,7 +9,7 @@ use super::batch::{MAX_HYBRID_COUNT, MAX_JOBS, Share};
 use super::dispatch::Dispatcher;
 use super::errors::code;
 use super::sql::{self, Rows, Step, Table};
-use super::transaction::Server;
+use super::transaction::{Contention, Server};
 use super::url::Config;
 use crate::Count;
 use crate::store::error::ErrorKind;
@@ -17,12 +17,14 @@ use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid;
 use crate::store::remote::Counter;
 use crate::store::values::Block;
+use crate::util::sync::Mutex;
 
 #[derive(Clone)]
 pub(in crate::store) struct Row {
     name: Arc<str>,
     pub(super) table: Table,
     pub(in crate::store) is_hybrid: bool,
+    contention: Arc<Mutex<Contention>>,
 }
 
 impl Row {
@@ -31,7 +33,12 @@ impl Row {
             let what = format!("bad counter name {name:?}: text cannot hold a NUL character");
             return Err(Failure::config(what));
         }
-        Ok(Self { name: name.into(), table: Table::OnPath, is_hybrid: false })
+        Ok(Self {
+            name: name.into(),
+            table: Table::OnPath,
+            is_hybrid: false,
+            contention: Arc::default(),
+        })
     }
 
     /// The one row of a reply, with the counter's value from its first column.
@@ -68,8 +75,8 @@ impl Row {
     /// any client can leave its own in the session.
     async fn check_is_unambiguous(&self, server: &Server) -> Result<(), Failure> {
         let mut holders = Vec::new();
-        for schema in server.commit(sql::SCHEMAS, None).await?.concat() {
-            match server.commit(&Table::new(&schema, "counters")?.inspect(&self.name), None).await {
+        for schema in server.commit(sql::SCHEMAS).await?.concat() {
+            match server.commit(&Table::new(&schema, "counters")?.inspect(&self.name)).await {
                 Ok(rows) if !rows.is_empty() => holders.push(schema),
                 Err(failure) if !matches!(failure.fault, Fault::Counter(_)) => return Err(failure),
                 // A table that cannot be read gives no values either.
@@ -99,7 +106,7 @@ impl Counter for Row {
     }
 
     fn sequence(&self, name: &str) -> Result<Self, Failure> {
-        Ok(Self { name: Self::new(name)?.name, ..self.clone() })
+        Ok(Self { table: self.table.clone(), is_hybrid: self.is_hybrid, ..Self::new(name)? })
     }
 
     fn is_hybrid(&self) -> bool {
@@ -107,18 +114,20 @@ impl Counter for Row {
     }
 
     async fn advance(&self, server: &Server, mut count: Count) -> Result<Block, Failure> {
-        let Self { name, table, is_hybrid } = self.clone();
+        let Self { name, table, is_hybrid, .. } = self.clone();
         if is_hybrid {
             count = count.min(const { Count::new(MAX_HYBRID_COUNT).unwrap() });
         }
         let step = Step { name, count: count.into(), is_hybrid };
         let sql = table.advance(&step);
-        let reply = server.commit(&sql, Some(Share { table, step, max_jobs: MAX_JOBS })).await;
+        let reply = server
+            .commit_shared(&sql, Some(Share { table, step, max_jobs: MAX_JOBS }), &self.contention)
+            .await;
         Ok(Block::ending_at(self.read("advance", reply)?.0, count))
     }
 
     async fn check(&self, server: &Server) -> Result<(), Failure> {
-        let settings = server.commit(sql::SETTINGS, None).await?.concat();
+        let settings = server.commit(sql::SETTINGS).await?.concat();
         let [is_read_only, has_fsync] =
             [0, 1].map(|i| settings.get(i).is_some_and(|it| it == "on"));
         if is_read_only {
@@ -129,7 +138,7 @@ impl Counter for Row {
         if self.table == Table::OnPath {
             self.check_is_unambiguous(server).await?;
         }
-        let reply = server.commit(&self.table.inspect(&self.name), None).await;
+        let reply = server.commit(&self.table.inspect(&self.name)).await;
         let (last, row) = self.read("read", reply)?;
         if row.get(2).is_none_or(|may_update| may_update != "t") {
             let what =
@@ -154,18 +163,18 @@ impl Counter for Row {
         };
 
         let insert = self.table.insert(&self.name);
-        let mut result = server.commit(&insert, None).await;
+        let mut result = server.commit(&insert).await;
         if failed_with(&result, &[SqlState::UNDEFINED_TABLE]) {
-            result = server.commit(&format!("{}; {insert}", self.table.create()), None).await;
+            result = server.commit(&format!("{}; {insert}", self.table.create())).await;
         }
         if failed_with(&result, &RACES) {
-            result = server.commit(&insert, None).await;
+            result = server.commit(&insert).await;
         }
         result.map(drop).map_err(|failure| self.explain("create", failure))
     }
 
     async fn raise_to(&self, server: &Server, value: i64) -> Result<(), Failure> {
-        let reply = server.commit(&self.table.raise(&self.name, value), None).await;
+        let reply = server.commit(&self.table.raise(&self.name, value)).await;
         self.read("raise", reply).map(drop)
     }
 }

@@ -42,7 +42,12 @@ impl Table {
 
     pub(super) fn insert(&self, name: &str) -> String {
         let name = escape_literal(name);
-        format!("INSERT INTO {self} (name, last) VALUES ({name}, 0) ON CONFLICT (name) DO NOTHING")
+        // A conflict would wait for whoever is updating the row.
+        let is_missing = format!("NOT EXISTS (SELECT FROM {self} WHERE name = {name})");
+        format!(
+            "INSERT INTO {self} (name, last) SELECT {name}, 0 WHERE {is_missing} \
+             ON CONFLICT (name) DO NOTHING"
+        )
     }
 
     /// Not an upsert, which would count from zero again if the row were lost.
@@ -64,8 +69,8 @@ impl Table {
     /// Advances those rows that are free and have room. It waits for no row, so it cannot deadlock.
     /// No two steps may have the same name.
     ///
-    /// For each row that exists, it gives the index of its step, the new value if there is one, and
-    /// whether the row has room.
+    /// For each row that exists, it gives the index of its step, the new value if there is one,
+    /// whether the row has room, and its last committed value.
     pub(super) fn advance_all<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> String {
         let row = |(index, step): (usize, &Step)| {
             format!(
@@ -84,7 +89,7 @@ impl Table {
              done AS (UPDATE {self} t \
                  SET last = GREATEST(t.last, CASE WHEN free.hybrid THEN {CLOCK} END) + free.count \
                  FROM free WHERE t.name = free.name RETURNING free.i, t.last) \
-             SELECT asked.i, done.last, {has_room} \
+             SELECT asked.i, done.last, {has_room}, t.last \
              FROM asked JOIN {self} t USING (name) LEFT JOIN done ON done.i = asked.i"
         )
     }
