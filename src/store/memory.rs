@@ -13,6 +13,8 @@ use crate::util::sync::Mutex;
 use crate::{Count, Ordinal, Range, Timestamp};
 
 const STORE: &str = "Memory";
+/// What a hybrid request may take in any case. The clock passes that many values in 30 ns.
+const FEWEST: Count = Count::new(8).unwrap();
 
 /// A counter in this process, for tests and development. Its first value is 1.
 ///
@@ -111,7 +113,7 @@ impl Tally {
             last = last.max(floor + if self.was_set { MILLISECOND } else { 0 });
             // Nothing slows these requests down, so they must be cut to stay with the clock.
             let room = u32::try_from(floor + MILLISECOND / 2 - last).ok().and_then(Count::new);
-            count = count.min(room.unwrap_or(Count::ONE));
+            count = count.min(room.map_or(FEWEST, |room| room.max(FEWEST)));
         }
         let full = || Failure::counter(ErrorKind::BadCounter, "the counter would overflow");
         last = last.checked_add(count.get().into()).ok_or_else(full)?;
