@@ -99,6 +99,11 @@ impl Failure {
         Self { what: what.into(), ..self }
     }
 
+    /// Names the server at fault, if that is not the node that was tried.
+    pub(super) fn about(self, server: impl fmt::Display) -> Self {
+        Self { what: format!("{server}: {}", self.what).into(), ..self }
+    }
+
     pub(super) fn source<E: error::Error + 'static>(&self) -> Option<&E> {
         self.source.as_deref()?.downcast_ref()
     }

@@ -92,6 +92,8 @@ mod remote;
 mod service;
 
 mod backend;
+#[cfg(any(feature = "etcd", feature = "timelock"))]
+mod base;
 mod cluster;
 mod values;
 

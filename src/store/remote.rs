@@ -37,6 +37,9 @@ pub(super) trait Counter: Clone + Send + Sync + 'static {
         false
     }
 
+    /// Stops sharing with clones any connection that belongs to no node. The credentials have changed.
+    fn disconnect(&mut self) {}
+
     /// Takes between one value and `count`.
     fn advance(
         &self,
@@ -113,7 +116,10 @@ impl<C: Counter> Backend for Remote<C> {
         match setting {
             Setting::Timeout(timeout) => self.cluster.timeout = timeout,
             Setting::RetryFor(retry_for) => self.cluster.retry_for = retry_for,
-            Setting::Tls(tls) => self.cluster.change_credentials(|it| it.tls = tls),
+            Setting::Tls(tls) => {
+                self.cluster.change_credentials(|it| it.tls = tls);
+                self.counter.disconnect();
+            }
         }
     }
 

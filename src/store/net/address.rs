@@ -83,6 +83,14 @@ impl Address {
         }
     }
 
+    /// Each of the IP addresses that the host has now. There is at least one.
+    pub(in crate::store) async fn all(&self) -> Result<Vec<Self>, Failure> {
+        if let Self::Tcp { host, port, lookup, .. } = self {
+            look_up(host, *port, 0, lookup).await?;
+        }
+        Ok((0..self.count()).map(|n| self.nth(n)).collect())
+    }
+
     /// The failure of an attempt here that timed out.
     pub(in crate::store) fn silence(&self, timeout: Duration) -> Failure {
         let is_looking_up = matches!(self, Self::Tcp { lookup, .. } if lookup.lock().is_pending);
@@ -94,13 +102,22 @@ impl Address {
 
     /// Connects, with TLS from the first byte if that is given.
     pub(in crate::store) async fn connect(&self, tls: Option<&Tls>) -> Result<Stream, Failure> {
+        self.connect_for(None, tls).await
+    }
+
+    /// Also names the `protocol` that will be spoken over TLS (ALPN).
+    pub(in crate::store) async fn connect_for(
+        &self,
+        protocol: Option<&[u8]>,
+        tls: Option<&Tls>,
+    ) -> Result<Stream, Failure> {
         let unreachable = |error| Failure::new(Fault::Unreachable, "cannot connect").because(error);
         match self {
             Self::Tcp { host, port, index, lookup } => {
                 let address = look_up(host, *port, *index, lookup).await?;
                 let stream = Stream::new(dial(address).await.map_err(unreachable)?);
                 let Some(tls) = tls else { return Ok(stream) };
-                let stream = tls.handshake(host, None, stream).await;
+                let stream = tls.handshake(host, protocol, stream).await;
                 stream.map_err(|error| Failure::connection("TLS handshake failed", error))
             }
             #[cfg(unix)]
