@@ -76,6 +76,7 @@ impl Any {
             "timelock+http" | "timelock+https" => {
                 with_feature!("timelock", super::TimeLock::new(nodes(url, "timelock+"), name))
             }
+            "pd+http" | "pd+https" => with_feature!("pd", super::Pd::new(nodes(url, "pd+"))),
             // It is not repeated: in a malformed URL, it could be a password.
             _ => SCHEMES,
         };
@@ -195,6 +196,7 @@ macro_rules! choice {
 choice! {
     "store" => Memory(Local),
     "etcd" => Etcd(Remote<super::etcd::Key>),
+    "pd" => Pd(Remote<super::pd::Oracle>),
     "postgres" => Postgres(Remote<super::postgres::Row>),
     "redis" => Redis(Remote<super::redis::Key>),
     "timelock" => TimeLock(Remote<super::timelock::Namespace>),

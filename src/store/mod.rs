@@ -69,7 +69,13 @@
 
 // No one store uses all of the shared parts.
 #![cfg_attr(
-    not(all(feature = "etcd", feature = "postgres", feature = "redis", feature = "tls")),
+    not(all(
+        feature = "etcd",
+        feature = "pd",
+        feature = "postgres",
+        feature = "redis",
+        feature = "tls"
+    )),
     allow(dead_code, unused_imports, unused_macros)
 )]
 
@@ -79,6 +85,8 @@ mod any;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod memory;
+#[cfg(feature = "pd")]
+mod pd;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]
@@ -92,7 +100,7 @@ mod remote;
 mod service;
 
 mod backend;
-#[cfg(any(feature = "etcd", feature = "timelock"))]
+#[cfg(any(feature = "etcd", feature = "pd", feature = "timelock"))]
 mod base;
 mod cluster;
 mod values;
@@ -114,6 +122,8 @@ pub use etcd::Etcd;
 pub use memory::Memory;
 #[cfg(feature = "tls")]
 pub use net::tls::Tls;
+#[cfg(feature = "pd")]
+pub use pd::Pd;
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 pub use service::ResponseFuture;

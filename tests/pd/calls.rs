@@ -1,0 +1,30 @@
+use std::fmt::Debug;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tower::ServiceExt;
+use tower_coalesce::store::{Error, ErrorKind, Pd};
+use tower_coalesce::{Count, Range};
+
+use crate::support::PATIENCE;
+
+/// A store that tries each node once, and never times out. So no test passes by waiting.
+pub fn client(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Pd {
+    Pd::new(urls).unwrap().retry_for(Duration::ZERO).timeout(PATIENCE * 100)
+}
+
+/// The request leaves when this is first polled.
+pub fn take(pd: &Pd, count: u32) -> impl Future<Output = Result<Range, Error>> + use<> {
+    let reply = pd.clone().oneshot(Count::new(count).unwrap());
+    async { timeout(PATIENCE, reply).await.expect("the request hangs") }
+}
+
+pub async fn one(pd: &Pd) -> u64 {
+    take(pd, 1).await.unwrap().last().get()
+}
+
+#[track_caller]
+pub fn assert_fails(result: Result<impl Debug, Error>, kind: ErrorKind, cause: &str) {
+    let error = result.expect_err(cause);
+    assert!(error.kind() == kind && format!("{error:#}").contains(cause), "{error:?}");
+}
