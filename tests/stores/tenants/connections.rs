@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tower::Layer;
-use tower_coalesce::store::{Any, ErrorKind, Redis};
+use tower_coalesce::store::{Any, Postgres, Redis};
 use tower_coalesce::{CoalesceLayer, Timestamp};
 
 use super::{FAR, MAX_CONNECTIONS, first_value, patient, server_with, tenant};
 use crate::checks::one;
 use crate::servers::link::Link;
+use crate::servers::postgres::{Server, url};
 use crate::servers::redis::{self, Site, VOLATILE};
-use crate::support::{PATIENCE, until};
+use crate::support::PATIENCE;
 
 const TENANTS: u64 = 2000;
 
@@ -86,10 +86,15 @@ async fn callers_who_give_up_leave_redis_its_connection() {
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
 async fn callers_who_give_up_leave_postgres_its_connections() {
-    let server = server_with(0).await;
-    let link = Link::delayed(server.port.number(), 2 * FAR).await;
-    give_up_again_and_again(patient(link.port).into()).await;
-    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
+    let primary = Server::new().await;
+    let standby = Server::standby_of(primary.port.number()).await;
+    let first = Link::delayed(primary.port.number(), 2 * FAR).await;
+    let second = Link::to(standby.port.number()).await;
+    let store = Postgres::new(&url(&[first.port, second.port]), "orders").unwrap();
+    give_up_again_and_again(store.timeout(PATIENCE).into()).await;
+    // Each visit to the standby costs a connection. A slow machine may well cause a few.
+    let opened = [first.connections(), second.connections()];
+    assert!(opened.iter().all(|&opened| opened <= MAX_CONNECTIONS), "{opened:?}");
 }
 
 #[tokio::test]
@@ -107,41 +112,4 @@ async fn wait_for_a_connection_is_no_timeout() {
         result.unwrap();
     }
     assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn backends_do_not_pile_up_while_the_synchronous_standby_is_down() {
-    const BACKENDS: &str = "SELECT count(*) FROM pg_stat_activity \
-                            WHERE backend_type = 'client backend' AND application_name <> 'psql'";
-    let primary = server_with(120).await;
-    let mut standby = primary.synchronous_standby().await;
-    let store = patient(primary.port.number());
-    standby.crash().await;
-
-    // Half of the callers give up, and half wait until their attempt times out.
-    let hasty = store.clone().timeout(Duration::from_millis(200));
-    let mut calls = JoinSet::new();
-    let mut most = 0;
-    for n in 0..120 {
-        let tenant = tenant(&hasty, n);
-        let patience = if n % 2 == 0 { FAR } else { PATIENCE };
-        calls.spawn(async move {
-            match timeout(patience, one(&tenant)).await {
-                Ok(result) => assert_eq!(result.unwrap_err().kind(), ErrorKind::Unavailable),
-                Err(_) => assert_eq!(patience, FAR, "the call never ends"),
-            }
-        });
-        sleep(FAR).await;
-        most = most.max(primary.sql(BACKENDS).await.parse().unwrap());
-    }
-    calls.join_all().await;
-    most = most.max(primary.sql(BACKENDS).await.parse().unwrap());
-    assert!((1..=MAX_CONNECTIONS).contains(&most), "{most} backends");
-
-    standby.start().await;
-    until("the store has recovered", async || one(&hasty).await.is_ok()).await;
-    let store = store.retry_for(PATIENCE);
-    let call = async |n| assert!(one(&tenant(&store, n)).await.unwrap() >= first_value(n));
-    timeout(PATIENCE, join_all((0..120).map(call))).await.unwrap();
 }

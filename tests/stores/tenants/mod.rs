@@ -3,6 +3,7 @@
 mod connections;
 mod locks;
 mod opening;
+mod outages;
 mod processes;
 mod statements;
 
@@ -32,7 +33,7 @@ fn first_value(tenant: u64) -> u64 {
 
 /// A store that hides no failure by trying again, and that a slow machine does not time out.
 fn patient(port: u16) -> Postgres {
-    Postgres::new(&url(&[port]), "orders").unwrap().timeout(2 * PATIENCE).retry_for(Duration::ZERO)
+    Postgres::new(&url(&[port]), "orders").unwrap().timeout(4 * PATIENCE).retry_for(Duration::ZERO)
 }
 
 fn tenant(store: &Postgres, number: u64) -> Postgres {

@@ -139,6 +139,19 @@ async fn missing_or_full_row_fails_only_its_own_callers() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
+async fn row_that_a_policy_forbids_fails_only_its_own_callers() {
+    let server = server_with(CROWD).await;
+    let policy = "ALTER ROLE app NOSUPERUSER; GRANT SELECT, UPDATE ON counters TO app; \
+                  ALTER TABLE counters ENABLE ROW LEVEL SECURITY; \
+                  CREATE POLICY suspended ON counters USING (true) WITH CHECK (name <> 'orders')";
+    server.sql(policy).await;
+    let store = Postgres::new(&app_url(server.port.number()), "orders").unwrap().timeout(PATIENCE);
+    let error = in_a_crowd(&server, &store, one(&store)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Denied, "{error:#}");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
 async fn last_value_of_a_row_goes_to_one_of_those_who_ask() {
     let server = server_with(CROWD).await;
     server.sql("UPDATE counters SET last = 9223372036854775806 WHERE name = 'orders'").await;
