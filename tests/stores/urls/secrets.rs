@@ -18,7 +18,7 @@ const ODDITIES: [&str; 16] =
 const SEPARATORS: &str = ":/@?&=;,# '";
 
 /// `H` and `P` are the server's host and port, `D` is a folder, and `$` is the password.
-const FORMS: [&str; 19] = [
+const FORMS: [&str; 20] = [
     "redis://:$@H:P/3",
     "redis://u:$@H:P/3?protocol=3",
     "redis://H:P/3?protocol=3&password=$",
@@ -37,6 +37,7 @@ const FORMS: [&str; 19] = [
     "http://H:P/api?token=$",
     "etcd+http://u:$@H:P",
     "timelock+http://H:P/api?token=$",
+    "pd+http://u:$@H:P",
     "memory://u:$@H",
 ];
 
