@@ -8,6 +8,9 @@ use std::task::{Context, Poll};
 use crate::channel::Call;
 use crate::{Error, Ordinal, Range, Timestamp};
 
+#[cfg(feature = "sequences")]
+pub use crate::sequences::SequenceFuture;
+
 /// The answer to a call on a [`Coalesce`](crate::Coalesce).
 ///
 /// The call is already queued, and is served whether or not this is polled. Polled again after

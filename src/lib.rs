@@ -172,7 +172,7 @@ mod snippets {
 pub use error::{Error, ErrorKind};
 pub use layer::CoalesceLayer;
 #[cfg(feature = "sequences")]
-pub use sequences::{SequenceFuture, Sequences};
+pub use sequences::Sequences;
 pub use service::{Coalesce, CoalesceRanges};
 pub use stats::Stats;
 pub use value::{Count, Ordinal, Range, RangeError, Timestamp};

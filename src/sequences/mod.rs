@@ -1,5 +1,6 @@
 //! A map of coalescers that are opened on first use.
 
+mod future;
 mod lru;
 mod run;
 mod table;
@@ -8,7 +9,6 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 use std::num::NonZeroUsize;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -16,6 +16,7 @@ use tower_service::Service;
 
 use crate::error::BoxError;
 use crate::{Coalesce, Error, Ordinal, Timestamp};
+pub use future::SequenceFuture;
 use run::BoxFuture;
 use table::Table;
 
@@ -132,14 +133,6 @@ use table::Table;
 pub struct Sequences<K = String, T = Timestamp> {
     table: Arc<Table<K, T>>,
 }
-
-/// The answer to a call on [`Sequences`]. It does nothing until polled.
-///
-/// # Cancel safety
-///
-/// Dropping it affects no other caller.
-#[must_use = "futures do nothing unless polled"]
-pub struct SequenceFuture<T = Timestamp>(BoxFuture<T>);
 
 impl<K, T> Sequences<K, T>
 where
@@ -260,19 +253,5 @@ impl<K, T> fmt::Debug for Sequences<K, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (open, max_open) = self.table.occupancy();
         f.debug_struct("Sequences").field("open", &open).field("max_open", &max_open).finish()
-    }
-}
-
-impl<T> Future for SequenceFuture<T> {
-    type Output = Result<T, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().poll(cx)
-    }
-}
-
-impl<T> fmt::Debug for SequenceFuture<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SequenceFuture").finish_non_exhaustive()
     }
 }

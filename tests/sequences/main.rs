@@ -1,7 +1,5 @@
 //! `Sequences`, over upstreams in memory.
 
-#![cfg(all(feature = "sequences", feature = "tokio"))]
-
 mod support;
 
 mod composition;
