@@ -4,11 +4,15 @@
 //! cargo run --example axum
 //! cargo run --example axum -- --store redis://127.0.0.1:6379
 //! curl -i -X POST http://127.0.0.1:3000/
+//! curl -X POST http://127.0.0.1:3000/tenants/acme
 //! curl http://127.0.0.1:3000/metrics
 //! ```
 //!
 //! [`stack`] orders the layers, and [`routes`] puts them to use. Ctrl-C or SIGTERM stops it once
 //! the requests under way are answered, and a second one stops it at once.
+//!
+//! [`tenants`] gives each tenant a counter of its own, named `COUNTER-tenant-NAME` and made on first
+//! use. So one that the store has lost starts again, unnoticed if this process has restarted too.
 //!
 //! # When the values are safe
 //!
@@ -20,12 +24,15 @@ mod server;
 mod signals;
 mod stack;
 mod store;
+mod tenants;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+
+use store::Store;
 
 /// Stamps each request with a fresh timestamp
 #[derive(Parser)]
@@ -34,7 +41,7 @@ struct Args {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
     listen: SocketAddr,
     /// redis://…, postgres://…, etcd+http://… or timelock+http://…, with commas between nodes; TLS
-    /// needs --features tls [default: a counter in memory]
+    /// needs --features tls, and pd+http://… needs --features pd [default: a counter in memory]
     #[arg(long, value_name = "URL")]
     store: Option<String>,
     /// The store's key, row or namespace; a row must exist, as in examples/postgres/schema.sql
@@ -46,12 +53,14 @@ struct Args {
 
 async fn run(Args { listen, store, counter, limits }: Args) -> Result<()> {
     let store = match store {
-        Some(url) => store::connect(&url, &counter, limits.attempt).await?,
-        None => store::in_memory(),
+        Some(url) => Store::connect(&url, &counter, limits.attempt).await?,
+        None => Store::in_memory(),
     };
     // Before the layer, which registers its metrics when it is built.
     let prometheus = routes::prometheus()?;
-    let app = routes::app(stack::clock(store, &limits), prometheus);
+    let tenants = tenants::sequences(store.clone(), counter, limits.max_tenants);
+    let tenants = stack::tenant_clock(tenants, &limits);
+    let app = routes::app(stack::clock(store, &limits), tenants, prometheus);
 
     let signals = signals::stop()?;
     let grace = limits.deadline * 2;

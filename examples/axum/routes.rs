@@ -1,9 +1,9 @@
-//! The stamping middleware, its statuses, and `/metrics`.
+//! The stamping middleware, a tenant's value, their statuses, and `/metrics`.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use axum::extract::{Request, State};
+use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -15,13 +15,15 @@ use tower::timeout::error::Elapsed;
 use tower::{BoxError, ServiceExt};
 use tower_coalesce::{Error, ErrorKind, Timestamp};
 
-use crate::stack::Clock;
+use crate::stack::{Clock, TenantClock};
+use crate::tenants::Refusal;
 
-pub fn app(clock: Clock, prometheus: PrometheusHandle) -> Router {
+pub fn app(clock: Clock, tenants: TenantClock, prometheus: PrometheusHandle) -> Router {
     let metrics =
         async move || ([("content-type", "text/plain; version=0.0.4")], prometheus.render());
     Router::new()
         .route("/", post(handler).route_layer(from_fn_with_state(clock, stamp)))
+        .route("/tenants/{name}", post(tenant).with_state(tenants))
         .route("/metrics", get(metrics))
 }
 
@@ -55,13 +57,30 @@ async fn stamp(State(clock): State<Clock>, mut request: Request, next: Next) -> 
             request.extensions_mut().insert(timestamp);
             ([("x-timestamp", timestamp.get())], next.run(request).await).into_response()
         }
-        Err(error) => {
-            // A shed call never reaches the coalescer, so its metrics miss it.
-            metrics::counter!("shed_calls_total").increment(error.is::<Overloaded>().into());
-            // Only the outermost message: its sources may name hosts.
-            (status(&error), format!("{error}\n")).into_response()
-        }
+        Err(error) => failure(&error),
     }
+}
+
+async fn tenant(State(clock): State<TenantClock>, Path(name): Path<String>) -> Response {
+    match clock.oneshot(name).await {
+        Ok(timestamp) => format!("{timestamp}\n").into_response(),
+        Err(error) => failure(&error),
+    }
+}
+
+fn failure(error: &BoxError) -> Response {
+    // A shed call never reaches the coalescer, so its metrics miss it.
+    metrics::counter!("shed_calls_total").increment(error.is::<Overloaded>().into());
+    let Some(refusal) = error.downcast_ref().and_then(Error::find::<Refusal>) else {
+        // Only the outermost message: its sources may name hosts.
+        return (status(error), format!("{error}\n")).into_response();
+    };
+    let status = match refusal {
+        Refusal::BadName => StatusCode::BAD_REQUEST,
+        Refusal::TooMany(_) => StatusCode::FORBIDDEN,
+        Refusal::OneSequence => StatusCode::NOT_IMPLEMENTED,
+    };
+    (status, format!("{refusal}\n")).into_response()
 }
 
 fn status(error: &BoxError) -> StatusCode {

@@ -3,13 +3,15 @@
 use std::num::{NonZeroU32, NonZeroUsize, ParseIntError};
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder};
-use tower_coalesce::{CoalesceLayer, Timestamp};
+use tower_coalesce::{CoalesceLayer, Sequences, Timestamp};
 
 use crate::store::Store;
 
 pub type Clock = BoxCloneSyncService<(), Timestamp, BoxError>;
+pub type TenantClock = BoxCloneSyncService<String, Timestamp, BoxError>;
 
 #[derive(clap::Args)]
 pub struct Limits {
@@ -22,6 +24,9 @@ pub struct Limits {
     /// Callers beyond these are shed
     #[arg(long, value_name = "N", default_value = "10000")]
     pub max_queued: NonZeroUsize,
+    /// Tenants beyond these, counted since the start, are refused
+    #[arg(long, value_name = "N", default_value = "100")]
+    pub max_tenants: NonZeroUsize,
 }
 
 fn millis(text: &str) -> Result<Duration, ParseIntError> {
@@ -37,12 +42,16 @@ pub fn clock(store: Store, limits: &Limits) -> Clock {
         .load_shed()
         .timeout(limits.deadline)
         .layer(coalesce)
-        // Beneath the coalescer, a failure is seen once, however many callers share it.
-        .map_err(|error: BoxError| {
-            let causes: Vec<_> = anyhow::Chain::new(&*error).map(ToString::to_string).collect();
-            eprintln!("store: {}", causes.join(": "));
-            error
-        })
-        .service(store);
+        .service(store.upstream());
     Clock::new(clock)
+}
+
+pub fn tenant_clock(tenants: Sequences, limits: &Limits) -> TenantClock {
+    let clock = ServiceBuilder::new()
+        .load_shed()
+        // `Sequences` is always ready, so this is what bounds the callers of all tenants.
+        .concurrency_limit(limits.max_queued.get().min(Semaphore::MAX_PERMITS))
+        .timeout(limits.deadline)
+        .service(tenants);
+    TenantClock::new(clock)
 }

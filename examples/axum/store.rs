@@ -1,47 +1,59 @@
 //! The store that a URL names, or one in memory.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use tower::util::BoxService;
-use tower::{BoxError, ServiceExt, service_fn};
-use tower_coalesce::store::{Etcd, Postgres, Redis, TimeLock};
-use tower_coalesce::{Count, Range, Timestamp};
+use tower::{BoxError, ServiceExt};
+use tower_coalesce::store::{self, Any, ErrorKind, Memory};
+use tower_coalesce::{Count, Range};
 
-pub type Store = BoxService<Count, Range, BoxError>;
-
-/// Takes one value without retries, so that a wrong URL or password shows at the start.
-pub async fn connect(url: &str, counter: &str, attempt: Duration) -> Result<Store> {
-    // The stores have the same methods, but no trait for them.
-    macro_rules! checked {
-        ($store:expr) => {{
-            let store = $store.timeout(attempt);
-            store.clone().retry_for(Duration::ZERO).oneshot(Count::ONE).await?;
-            store.retry_for(attempt).map_err(BoxError::from).boxed()
-        }};
-    }
-    let (scheme, _) = url.trim().split_once("://").unwrap_or_default();
-    let nodes = |prefix: &str| [url.replace(&scheme[..prefix.len()], "")];
-    Ok(match scheme.to_ascii_lowercase().as_str() {
-        "redis" | "rediss" | "unix" => checked!(Redis::new(url, counter)?),
-        "postgres" | "postgresql" => checked!(Postgres::new(url, counter)?),
-        "etcd+http" | "etcd+https" => checked!(Etcd::new(nodes("etcd+"), counter)?),
-        "timelock+http" | "timelock+https" => checked!(TimeLock::new(nodes("timelock+"), counter)?),
-        // The URL may hold a password, so it is not repeated.
-        _ => bail!("--store must be redis://…, postgres://…, etcd+http://… or timelock+http://…"),
-    })
+#[derive(Clone)]
+pub struct Store {
+    counter: Any,
+    /// Added to each request, so that a counter in memory has batches to show.
+    delay: Option<Duration>,
 }
 
-/// A counter in memory, a millisecond away.
-pub fn in_memory() -> Store {
-    let next = Arc::new(AtomicU64::new(1));
-    Store::new(service_fn(move |count: Count| {
-        let first = Timestamp::new(next.fetch_add(count.into(), Ordering::Relaxed));
-        async move {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-            Ok(Range::starting_at(first, count)?)
+impl Store {
+    /// Asks without retries, so that a wrong URL or password shows at the start.
+    pub async fn connect(url: &str, counter: &str, attempt: Duration) -> Result<Self> {
+        let counter = Any::new(url, counter)?.timeout(attempt);
+        let once = counter.clone().retry_for(Duration::ZERO);
+        if let Err(doubt) = once.check().await {
+            // Any server that gives a value will do for a trial. In production, stop here.
+            once.oneshot(Count::ONE).await?;
+            eprintln!("warning: the store may not be safe: {doubt:#}");
         }
-    }))
+        Ok(Self { counter: counter.retry_for(attempt), delay: None })
+    }
+
+    pub fn in_memory() -> Self {
+        Self { counter: Memory::new().into(), delay: Some(Duration::from_millis(1)) }
+    }
+
+    /// Another counter on the same connections.
+    pub fn sequence(&self, name: &str) -> Result<Self, store::Error> {
+        Ok(Self { counter: self.counter.sequence(name)?, delay: self.delay })
+    }
+
+    pub async fn create(&self) -> Result<(), store::Error> {
+        match self.counter.create().await {
+            // Somebody who may do so can have made it. If not, the first request says so.
+            Err(error) if error.kind() == ErrorKind::Denied => Ok(()),
+            result => result,
+        }
+    }
+
+    /// The service beneath a coalescer, where a failure is seen once, however many callers share it.
+    pub fn upstream(self) -> BoxService<Count, Range, BoxError> {
+        let Self { counter, delay } = self;
+        let log = move |reply: Result<Range, store::Error>| async move {
+            if let Some(delay) = delay {
+                tokio::time::sleep(delay).await;
+            }
+            Ok(reply.inspect_err(|error| eprintln!("store: {error:#}"))?)
+        };
+        counter.then(log).boxed()
+    }
 }

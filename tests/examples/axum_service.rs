@@ -253,7 +253,7 @@ async fn scheme_chooses_the_store_and_an_unreachable_one_gets_one_line() {
         (format!("postgres://me@{node}/db"), format!("PostgreSQL at {node}")),
         (format!("ETCD+HTTP://{node},http://{node}"), format!("etcd at {node}")),
         (format!("timelock+http://{node},timelock+http://{node}"), format!("TimeLock at {node}")),
-        (format!("http://{node}"), "etcd+http://… or timelock+http://…".into()),
+        (format!("http://{node}"), "etcd+http(s)://, timelock+http(s)://".into()),
     ] {
         fails_with(example("axum").args(["--store", &url]), &cause).await;
     }

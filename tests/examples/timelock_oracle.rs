@@ -5,6 +5,8 @@ use axum::body::Body;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 use tower::ServiceExt;
+use tower_coalesce::store::{ErrorKind, TimeLock};
+use tower_coalesce::{Count, Timestamp};
 
 use crate::support::{Reply, post, serve};
 
@@ -38,6 +40,22 @@ async fn endpoints_share_a_sequence_for_each_namespace_and_cap_the_count() {
     ] {
         assert_eq!(json(post(&format!("{url}/tl/{path}"), body).await), expected);
     }
+}
+
+#[tokio::test]
+async fn store_checks_it_verifies_its_height_and_keeps_its_sequences_apart() {
+    let (_state, url) = start().await;
+    let store = TimeLock::new([&url], "a").unwrap();
+    let next = async |store: &TimeLock| store.clone().oneshot(Count::ONE).await.unwrap().first();
+    store.create().await.unwrap();
+    store.check().await.unwrap();
+
+    let last = next(&store).await;
+    store.raise_to(last).await.unwrap();
+    let refusal = store.raise_to(Timestamp::new(1_000)).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Unsupported, "{refusal}");
+    assert!((last..Timestamp::new(1_000)).contains(&next(&store).await));
+    assert_eq!(next(&store.sequence("b").unwrap()).await.get(), 1);
 }
 
 #[tokio::test]
