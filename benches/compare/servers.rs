@@ -70,7 +70,7 @@ impl Redis {
     /// Redis is not installed.
     fn start(folder: &Path) -> Result<Option<Self>> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let proxy = proxy::start(address)?;
+        let proxy = proxy::start(address, Duration::from_millis(5))?.address;
         let process = Command::new("redis-server")
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""])
             .current_dir(folder)

@@ -1,0 +1,129 @@
+//! Holds the stores and `Sequences` to their targets, on a Redis and a PostgreSQL of its own.
+//!
+//! ```text
+//! cargo bench --bench stores
+//! cargo bench --bench stores -- hot --against HEAD~1
+//! ```
+//!
+//! A ratio is the median over rounds in which the two sides take turns, with its 95% confidence
+//! interval. Redis keeps no log, so that the disk hides no cost. PostgreSQL flushes every commit.
+
+mod duel;
+mod hot;
+mod hybrid;
+mod lookup;
+mod looping;
+#[path = "../compare/proxy.rs"]
+mod proxy;
+mod report;
+#[path = "../compare/spread.rs"]
+mod spread;
+mod tenants;
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/stores/servers/postgres.rs"]
+mod postgres;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/stores/servers/redis.rs"]
+mod redis;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/examples/support/mod.rs"]
+mod support;
+/// What those servers need of the tests.
+mod checks {
+    pub const PASSWORD: &str = "benchmark";
+}
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use report::Row;
+
+#[derive(Parser)]
+struct Args {
+    /// The cases to run [default: all]
+    cases: Vec<Case>,
+    /// The git revision that `hot` is compared with; the default is release 0.1.1
+    #[arg(long, value_name = "REVISION", default_value = "bd868ca")]
+    against: String,
+    /// Rounds for each ratio
+    #[arg(long, default_value = "15")]
+    rounds: NonZeroUsize,
+    /// Passed by Cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Case {
+    TenantsPostgres,
+    TenantsRedis,
+    Hot,
+    Lookup,
+    HybridPostgres,
+    HybridRedis,
+}
+
+/// Each case has a server to itself.
+async fn run(case: Case, args: &Args) -> Result<Vec<Row>> {
+    let rounds = args.rounds.get();
+    Ok(match case {
+        Case::TenantsPostgres => {
+            let server = postgres::Server::new().await;
+            let case = tenants::Case {
+                store: "PostgreSQL",
+                url: |port| postgres::url(&[port]),
+                port: server.port.number(),
+                most_connections: 8,
+                p99_under: Some(Duration::from_millis(150)),
+            };
+            vec![case.run().await?]
+        }
+        Case::TenantsRedis => {
+            let site = redis::Site::new();
+            let _server = site.start(redis::VOLATILE).await;
+            let case = tenants::Case {
+                store: "Redis",
+                url: redis::url,
+                port: site.port.number(),
+                most_connections: 1,
+                p99_under: None,
+            };
+            vec![case.run().await?]
+        }
+        Case::Hot => {
+            let programs = hot::Programs::build(&args.against)?;
+            let server = postgres::Server::new().await;
+            let url = server.url();
+            vec![programs.run(&url, 1, rounds).await?, programs.run(&url, 3, rounds).await?]
+        }
+        Case::Lookup => vec![lookup::run(64, rounds).await?, lookup::run(1_024, rounds).await?],
+        Case::HybridPostgres => {
+            let server = postgres::Server::new().await;
+            vec![hybrid::run("PostgreSQL", &server.url(), rounds).await?]
+        }
+        Case::HybridRedis => {
+            let site = redis::Site::new();
+            let _server = site.start(redis::VOLATILE).await;
+            vec![hybrid::run("Redis", &site.url(), rounds).await?]
+        }
+    })
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<()> {
+    let (args, start) = (Args::parse(), Instant::now());
+    if !args.bench {
+        println!("this is a benchmark: run it with `cargo bench`");
+        return Ok(());
+    }
+    println!("{}", report::HEAD);
+    for &case in if args.cases.is_empty() { Case::value_variants() } else { &args.cases } {
+        run(case, &args).await?.iter().for_each(|row| println!("{row}"));
+    }
+    println!("\n{} rounds for each ratio; {:.0?} in all", args.rounds, start.elapsed());
+    Ok(())
+}
