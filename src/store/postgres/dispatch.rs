@@ -29,9 +29,9 @@ const CROWDED_PAUSE: Duration = Duration::from_millis(250);
 
 type Server = Node<Config, Dispatcher>;
 
+#[derive(Default)]
 pub(in crate::store) struct Dispatcher {
     shared: Mutex<Shared>,
-    pub(super) may_wait: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -49,6 +49,7 @@ struct Crew {
     runners: Arc<Semaphore>,
     /// A connection has a permit until its backend has ended.
     backends: Arc<Semaphore>,
+    may_wait: Arc<Semaphore>,
     /// Has one more reference for each statement that is under way.
     working: Arc<()>,
 }
@@ -59,20 +60,20 @@ struct Backend {
     permit: OwnedSemaphorePermit,
 }
 
-impl Default for Dispatcher {
-    fn default() -> Self {
-        Self { shared: Mutex::default(), may_wait: Arc::new(Semaphore::new(MAX_WAITING)) }
-    }
-}
-
 impl Default for Crew {
     fn default() -> Self {
-        let places = || Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        Self { runners: places(), backends: places(), working: Arc::default() }
+        let [runners, backends, may_wait] =
+            [MAX_CONNECTIONS, MAX_CONNECTIONS, MAX_WAITING].map(Semaphore::new).map(Arc::new);
+        Self { runners, backends, may_wait, working: Arc::default() }
     }
 }
 
 impl Dispatcher {
+    /// Its permits let a job wait for a locked row.
+    pub(super) fn may_wait(&self) -> Arc<Semaphore> {
+        self.shared.lock().crew.may_wait.clone()
+    }
+
     pub(super) fn close_idle(&self, limit: Duration) {
         let idle = mem::take(&mut self.shared.lock().idle);
         idle.into_iter().for_each(|backend| backend.close(limit));
@@ -103,6 +104,7 @@ impl Shared {
             self.stalled_since.get_or_insert_with(Instant::now).elapsed() > longest_step;
         if is_frozen {
             (self.crew, self.stalled_since) = (Arc::default(), Some(Instant::now()));
+            self.idle.clear();
         }
         is_frozen
     }
@@ -131,20 +133,23 @@ impl Runner {
     }
 
     async fn run(mut self) {
-        let (server, mut backend) = (self.server.clone(), None);
+        let (server, mut backend) = (self.server.clone(), None::<Backend>);
         loop {
             let (limit, work, crew, runner) = {
                 let mut shared = server.state.shared.lock();
+                let crew = shared.crew.clone();
+                // A runner that was written off may wake after all.
+                backend.take_if(|it| !Arc::ptr_eq(it.permit.semaphore(), &crew.backends));
                 let Some(limit) = shared.queue.waiting() else {
                     shared.idle.extend(backend);
                     (self.place, shared.stalled_since) = (None, None);
                     return;
                 };
                 backend = backend.or_else(|| shared.idle.pop());
-                let work = backend.as_ref().and_then(|_| shared.queue.take(&server.state.may_wait));
+                let work = backend.as_ref().and_then(|_| shared.queue.take(&crew.may_wait));
                 shared.stalled_since.take_if(|_| work.is_some());
                 let is_more = work.is_some() && shared.queue.waiting().is_some();
-                (limit, work, shared.crew.clone(), is_more.then(|| shared.hire(&server)).flatten())
+                (limit, work, crew, is_more.then(|| shared.hire(&server)).flatten())
             };
             runner.into_iter().for_each(Self::spawn);
             if let Some(work) = work {

@@ -64,7 +64,8 @@ impl Postgres {
     ///
     /// An `sslmode` of `require`, `verify-ca` or `verify-full` demands TLS, and verifies the
     /// certificate and the name. So do `sslrootcert`, `sslcert` and `sslkey`, whose files are read
-    /// now. Without any of them, TLS is used if it works, and plain text otherwise.
+    /// now. Without any of them, TLS is used if it works, and plain text otherwise. With
+    /// `sslmode=disable`, and on a Unix socket, it is always plain text.
     ///
     /// Fails on a bad URL or file, and on a name with a NUL character.
     pub fn new(url: &str, counter: &str) -> Result<Self, Error> {

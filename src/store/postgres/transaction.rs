@@ -97,7 +97,7 @@ impl Server {
                 pause = LONGEST_PAUSE.min(pause * 2);
             } else {
                 *learnt.lock() = Contention { is_held, patience };
-                let next = self.state.may_wait.clone().acquire_owned();
+                let next = self.state.may_wait().acquire_owned();
                 permit = timeout(longest, next).await.ok().and_then(Result::ok);
             }
         }
