@@ -22,9 +22,11 @@ end
 
 -- Stay within half a millisecond. The clock passes 512 values faster than a script can run.
 count = math.min(count, math.max(131072 - math.max(lead, 0), 512))
--- This fails unless the key holds an integer with room.
-redis.call('INCRBY', key, count)
-if not last or lead < 0 then
+-- INCRBY fails unless the key holds an integer with room. It can make the whole step if that is exact.
+if last and lead > -2 ^ 52 then
+  redis.call('INCRBY', key, string.format('%.0f', count - math.min(lead, 0)))
+else
+  redis.call('INCRBY', key, count)
   low = low + math.max(lead, 0) + count
   redis.call('SET', key, string.format('%d%09d', high + math.floor(low / 1e9), low % 1e9), 'KEEPTTL')
 end

@@ -3,7 +3,7 @@ mod connection;
 mod url;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use redis::{Cmd, FromRedisValue};
 
@@ -126,7 +126,11 @@ impl Key {
     }
 }
 
-const ADVANCE: &str = include_str!("advance.lua");
+/// Without its comments, as the server reads and hashes it for every request.
+static ADVANCE: LazyLock<String> = LazyLock::new(|| {
+    let lines = include_str!("advance.lua").lines().map(str::trim);
+    lines.filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n")
+});
 const RAISE: &str = include_str!("raise.lua");
 
 impl Counter for Key {
@@ -149,7 +153,7 @@ impl Counter for Key {
     async fn advance(&self, server: &Server, count: Count) -> Result<Block, Failure> {
         if self.is_hybrid {
             let (last, granted): (i64, u32) =
-                self.script(server, "advance", ADVANCE, count.get().into()).await?;
+                self.script(server, "advance", &ADVANCE, count.get().into()).await?;
             let granted =
                 Count::new(granted).ok_or_else(|| Failure::bad_reply("granted nothing"))?;
             return Ok(Block::ending_at(last, granted));
@@ -168,7 +172,7 @@ impl Counter for Key {
         if !self.is_hybrid {
             return check::durability(server, &self.name).await;
         }
-        let lead = self.script(server, "read", ADVANCE, 0).await?;
+        let lead = self.script(server, "read", &ADVANCE, 0).await?;
         if hybrid::protects(lead) {
             return Ok(());
         }
