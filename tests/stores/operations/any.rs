@@ -37,6 +37,12 @@ fn unknown_scheme_lists_the_known_ones() {
 }
 
 #[test]
+#[cfg(not(feature = "pd"))]
+fn scheme_names_the_missing_feature() {
+    fails(Any::new("pd+http://a:2379", "k"), ErrorKind::Config, "the feature `pd`");
+}
+
+#[test]
 fn stores_and_their_futures_cross_threads() {
     fn shared<S: Clone + Debug + Send + Sync + 'static>(store: S) -> S {
         store
