@@ -42,7 +42,8 @@
 //! |---|---|
 //! | Get one value | [`Coalesce::fresh`], or the handle as a `Service<()>` |
 //! | Get several | [`Coalesce::ranges`] |
-//! | Allocate from Redis, PostgreSQL, etcd or TimeLock | The module `store`, with the feature of that name |
+//! | Allocate from Redis, PostgreSQL, etcd, PD or TimeLock | The module `store`, with the feature of that name |
+//! | Have a sequence for each tenant | `Sequences`, with the feature `sequences` |
 //! | Allocate a type other than [`Timestamp`] | [`Ordinal`] |
 //! | Guard against a store that was rewound | [`close_on_regression`] and [`Coalesce::observe`] |
 //! | Wait less for a distant store | [`max_in_flight`] |
@@ -108,8 +109,10 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `tokio` (default) | The `Layer` impl, which spawns the worker on Tokio |
-//! | `redis`, `postgres`, `etcd`, `timelock` | That upstream, in the module `store` |
+//! | `store` | The module `store`, with `Any` and `Memory` |
+//! | `redis`, `postgres`, `etcd`, `pd`, `timelock` | That upstream, and `store` |
 //! | `tls` | TLS for those, by rustls |
+//! | `sequences` | `Sequences`, a map of coalescers that are opened on first use |
 //! | `metrics` | `CoalesceLayer::metrics`, which publishes through the `metrics` facade |
 //! | `tracing` | A span for each request, and warnings when requests start to fail |
 //! | `serde` | [`Timestamp`] and [`Count`] as numbers and [`Range`] as `first` and `last`, all checked when read; [`Stats`] is written only |
@@ -157,7 +160,7 @@ mod util;
 mod models;
 
 // Runs the snippets of the README and the guides as tests.
-#[cfg(all(doctest, feature = "redis", feature = "metrics"))]
+#[cfg(all(doctest, feature = "metrics", feature = "postgres", feature = "sequences"))]
 mod snippets {
     #[doc = include_str!("../README.md")]
     struct Readme;
