@@ -238,7 +238,7 @@ impl<S> CoalesceLayer<S> {
         T: Ordinal,
     {
         let (channel, worker) = self.build::<T>(upstream);
-        (Coalesce::new(Shared::new(channel, Box::new(|_| ()))), worker)
+        (Coalesce::new(Shared { channel, ensure_worker: Box::new(|_| ()) }), worker)
     }
 
     fn build<T: Ordinal>(&self, upstream: S) -> (Arc<Channel>, Worker<S>)
@@ -267,7 +267,7 @@ where
         let (channel, worker) = self.build::<T>(upstream);
         let spawner = Arc::new(crate::worker::Spawner::new(worker));
         let ensure_worker = Box::new(move |is_first| spawner.ensure_task(is_first));
-        Coalesce::new(Shared::new(channel, ensure_worker))
+        Coalesce::new(Shared { channel, ensure_worker })
     }
 }
 

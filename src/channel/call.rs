@@ -8,6 +8,7 @@ use super::page::{AnswerCell, Reading};
 use crate::queue::Answer;
 use crate::telemetry::{Outcome, Timer};
 use crate::util::budget::Budget;
+use crate::util::sync::Ordering::Relaxed;
 use crate::value::Count;
 
 pub(crate) struct Call {
@@ -50,9 +51,9 @@ impl Call {
         let waker_id = waker.as_ref().map(WakerId::of).unwrap_or_default();
         let wants = count.min(channel.settings.max_batch);
         let (number, cell, is_full) = channel.lanes.join(channel, wants, waker);
-        joined(number == channel.hints.first_call.get());
+        joined(number == channel.hints.first_call.load(Relaxed));
         // `flush_from` reckons with one value a call.
-        if number >= channel.hints.flush_from.get() || wants > Count::ONE || is_full {
+        if number >= channel.hints.flush_from.load(Relaxed) || wants > Count::ONE || is_full {
             flush(channel);
         }
         Self { cell: Some(cell), number, waker: waker_id, budget: Budget::default(), timer }

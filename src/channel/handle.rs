@@ -10,12 +10,13 @@ use super::{Call, Channel};
 use crate::error::Error;
 use crate::queue::Answer;
 use crate::util::budget::Budget;
+use crate::util::sync::Ordering::Relaxed;
 use crate::value::Count;
 
 /// What all handles of one coalescer share. It is dropped with the last of them.
 pub(crate) struct Shared {
     pub(crate) channel: Arc<Channel>,
-    ensure_worker: Box<EnsureWorker>,
+    pub(crate) ensure_worker: Box<EnsureWorker>,
 }
 
 /// Sees to it that a worker will serve the callers who wait, or else fails them. Told whether this
@@ -34,10 +35,6 @@ pub(crate) struct Handle<P: Deref<Target = Shared>> {
 }
 
 impl Shared {
-    pub(crate) fn new(channel: Arc<Channel>, ensure_worker: Box<EnsureWorker>) -> Self {
-        Self { channel, ensure_worker }
-    }
-
     /// Waits for readiness and calls, without touching a shared reference count.
     pub(crate) async fn fresh(&self, count: Count) -> Answer {
         let mut handle = Handle::new(self);
@@ -61,7 +58,7 @@ impl<P: Deref<Target = Shared>> Handle<P> {
 
     #[inline]
     pub(crate) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        if self.shared.channel.hints.is_blocked.get() != 0 || self.parked.is_some() {
+        if self.shared.channel.hints.is_blocked.load(Relaxed) != 0 || self.parked.is_some() {
             ready!(self.poll_queue(cx))?;
         }
         self.ready.get_or_insert_with(|| cx.waker().clone());

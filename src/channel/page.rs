@@ -39,7 +39,7 @@ struct Contents {
 
 /// A place for one answer. The queue holds one clone of it, and the future another.
 #[derive(Clone)]
-pub(super) struct AnswerCell {
+pub(crate) struct AnswerCell {
     page: Arc<Page>,
     /// The index, and above it what the call wants and whether it has an origin. As one word, it
     /// stays in a register: small fields that are written and then copied stall the processor.
@@ -83,7 +83,7 @@ impl AnswerCell {
         self.page.vacated.fetch_or(1 << self.index(), Ordering::Release);
     }
 
-    pub(super) fn take_origin(&self) -> Option<Origin> {
+    pub(crate) fn take_origin(&self) -> Option<Origin> {
         (self.word & HAS_ORIGIN != 0).then(|| self.page.origins.take(self.index())).flatten()
     }
 

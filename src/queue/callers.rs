@@ -73,7 +73,7 @@ impl<W: Waiter> Queue<W> {
     }
 
     pub(crate) fn latest(&self) -> Option<u64> {
-        self.mark.value()
+        self.mark.now.value
     }
 
     pub(crate) fn observe(&mut self, value: u64) {

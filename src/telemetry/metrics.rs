@@ -69,11 +69,13 @@ impl Metrics {
         self.record(|series| timer.stop(&series.call_duration[outcome as usize]));
     }
 
+    #[inline]
     pub(crate) fn request_started(&self, count: Count) -> Timer {
         self.record(|series| series.batch_size.record(count.get()));
         self.start()
     }
 
+    #[inline]
     pub(crate) fn request_ended(&self, timer: &Timer, outcome: Outcome) {
         self.record(|series| timer.stop(&series.request_duration[outcome as usize]));
     }

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::num::NonZeroU32;
 
 use super::RangeError;
@@ -15,6 +14,7 @@ use super::number::{Number, conversions};
 /// # Ok::<_, tower_coalesce::RangeError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
 pub struct Count(NonZeroU32);
 
 impl Count {
@@ -76,11 +76,5 @@ impl From<Count> for u64 {
 impl From<Count> for i64 {
     fn from(count: Count) -> Self {
         count.get().into()
-    }
-}
-
-impl fmt::Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -21,10 +21,16 @@ pub(super) trait Number: Sized {
     }
 }
 
-/// Converts to a [`Number`] from text, and from these integers. They must include `i32`, which is
-/// what a literal without a suffix becomes.
+/// Converts a [`Number`] to and from text, and from these integers. They must include `i32`, which
+/// is what a literal without a suffix becomes.
 macro_rules! conversions {
     ($number:ty: $($integer:ty),+) => {
+        impl std::fmt::Display for $number {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
         impl std::str::FromStr for $number {
             type Err = RangeError;
 

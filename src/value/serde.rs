@@ -9,23 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::number::Number;
 use crate::{Count, Ordinal, Range, Timestamp};
 
-/// Written as a `u64`. JavaScript rounds numbers above 2<sup>53</sup>.
-impl Serialize for Timestamp {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_u64(self.get())
-    }
-}
-
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_u64(NumberVisitor(PhantomData))
-    }
-}
-
-/// Written as a `u32`.
-impl Serialize for Count {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_u32(self.get())
     }
 }
 

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use super::RangeError;
@@ -9,7 +8,8 @@ const LOGICAL_BITS: u32 = 18;
 
 /// A logical timestamp: a `u64` whose only meaning is its order.
 ///
-/// It is displayed and parsed as that number, and converts to and from the `i64` of a SQL `bigint`:
+/// It is displayed, parsed and serialized as that number, which JavaScript rounds above
+/// 2<sup>53</sup>. It converts to and from the `i64` of a SQL `bigint`:
 ///
 /// ```
 /// use tower_coalesce::Timestamp;
@@ -21,6 +21,7 @@ const LOGICAL_BITS: u32 = 18;
 /// # Ok::<_, tower_coalesce::RangeError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
 pub struct Timestamp(u64);
 
 impl Timestamp {
@@ -93,11 +94,5 @@ impl From<u64> for Timestamp {
 impl From<Timestamp> for u64 {
     fn from(timestamp: Timestamp) -> Self {
         timestamp.0
-    }
-}
-
-impl fmt::Display for Timestamp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
