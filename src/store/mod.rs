@@ -59,7 +59,7 @@
 //! # Cancel safety
 //!
 //! A request may be dropped at any point. Its attempt ends in the background, so that no connection
-//! is lost to it, and may still take effect. A node that has answered none of those for 250 ms is
+//! is lost to it, and may still take effect. A node that has served none of those for 250 ms is
 //! passed by, so callers with a short deadline leave a hung node behind too.
 //!
 //! # TLS

@@ -61,7 +61,9 @@ impl<C, S> Attempt<C, S> {
         loop {
             match timeout(self.time_left(), &mut work).await {
                 Ok(result) => {
-                    self.pulse.lock().owed_since = None;
+                    if result.as_ref().err().is_none_or(Failure::spares_connection) {
+                        self.pulse.lock().owed_since = None;
+                    }
                     return result;
                 }
                 Err(_) if !self.time_left().is_zero() => {}

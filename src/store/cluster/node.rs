@@ -31,7 +31,7 @@ pub(in crate::store) struct Node<C, S> {
 pub(super) struct Pulse {
     /// See [`Node::note_reply`].
     pub(super) replied: Option<Instant>,
-    /// When the oldest attempt began that was dropped, with none answered since.
+    /// When the oldest attempt began that was dropped, with none served since.
     pub(super) owed_since: Option<Instant>,
 }
 

@@ -90,13 +90,17 @@ async fn deadline_that_allows_one_attempt_reaches_the_leader() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn impatient_callers_stay_with_a_node_that_answers_and_leave_one_that_hangs() {
-    for (round_trip, expected) in [(20 * MS, 0), (60_000 * MS, 1)] {
+async fn impatient_callers_stay_with_a_node_that_serves_and_leave_one_that_hangs_or_refuses() {
+    let refusal = Err(Failure::new(Fault::Unavailable, "no"));
+    for (round_trip, reply, expected) in
+        [(20 * MS, Ok(()), 0), (60_000 * MS, Ok(()), 1), (20 * MS, refusal, 1)]
+    {
         let (cluster, last) = (cluster(), Cell::new(0));
         for _ in 0..80 {
             let request = cluster.run(|node| {
                 last.set(node.config);
-                sleep(round_trip).map(Ok)
+                let reply = reply.clone();
+                sleep(round_trip).map(|()| reply)
             });
             assert!(timeout(5 * MS, request).await.is_err());
         }
