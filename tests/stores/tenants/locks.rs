@@ -101,15 +101,17 @@ async fn locked_rows_are_awaited_without_spinning_and_each_by_itself() {
 #[ignore = "needs Debian's postgresql"]
 async fn row_that_stays_locked_times_out_alone() {
     let server = server_with(LOCKED).await;
-    let store = patient(server.port.number());
+    // Only requests with the same timeout share a statement.
+    let [store, other] =
+        [(); 2].map(|()| patient(server.port.number()).timeout(Duration::from_secs(3)));
     let _lock = server.lock_rows("name = 'orders'").await;
-    let locked = store.clone().timeout(Duration::from_millis(500));
 
     let free = async |n| assert_eq!(one(&tenant(&store, n)).await.unwrap(), first_value(n));
-    let (_, error) = tokio::join!(join_all((0..LOCKED).map(free)), one(&locked));
-    for error in [error.unwrap_err(), one(&locked).await.unwrap_err()] {
-        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error:#}");
-    }
+    let all = async { tokio::join!(one(&store), join_all((0..LOCKED).map(free)), one(&other)) };
+    let (together, _, alone) = timeout(PATIENCE, all).await.unwrap();
+    let (together, alone) = (together.unwrap_err(), alone.unwrap_err());
+    assert_eq!(together.kind(), ErrorKind::Unavailable, "{together:#}");
+    assert_eq!(together.to_string(), alone.to_string());
 }
 
 #[tokio::test]
