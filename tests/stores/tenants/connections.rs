@@ -13,7 +13,7 @@ use crate::checks::one;
 use crate::servers::link::Link;
 use crate::servers::postgres::{Server, url};
 use crate::servers::redis::{self, Site, VOLATILE};
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, until};
 
 const TENANTS: u64 = 2000;
 
@@ -95,6 +95,21 @@ async fn callers_who_give_up_leave_postgres_its_connections() {
     // Each visit to the standby costs a connection. A slow machine may well cause a few.
     let opened = [first.connections(), second.connections()];
     assert!(opened.iter().all(|&opened| opened <= MAX_CONNECTIONS), "{opened:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn callers_who_give_up_get_past_a_standby() {
+    let primary = Server::new().await;
+    let standby = Server::standby_of(primary.port.number()).await;
+    // It takes two round trips to be refused there, and each caller waits for one.
+    let far = Link::delayed(standby.port.number(), 3 * FAR).await;
+    let store = Postgres::new(&url(&[far.port, primary.port.number()]), "orders").unwrap();
+    let clock = CoalesceLayer::new().layer(store);
+    until("a call is answered", async || {
+        timeout(3 * FAR, clock.fresh()).await.is_ok_and(|result| result.is_ok())
+    })
+    .await;
 }
 
 #[tokio::test]
