@@ -54,6 +54,13 @@ async fn check_needs_a_leader_but_not_every_member() {
 }
 
 #[tokio::test]
+async fn check_finds_a_listed_server_that_is_not_pd() {
+    let (cluster, other) = (StandIn::start(1), StandIn::start(1));
+    other.change(|it| it.edit_members = Some(|reply| reply.header = None));
+    assert_fails(client([&cluster.urls[0], &other.urls[0]]).check().await, Config, "is not PD");
+}
+
+#[tokio::test]
 async fn raise_to_only_verifies() {
     let cluster = StandIn::start(1);
     let pd = client(&cluster.urls);
