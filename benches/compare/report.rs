@@ -11,12 +11,21 @@ use crate::results::Results;
 
 /// With `every_detail`, each case gets a table of its own.
 pub fn print(all: &[Results], every_detail: bool, time: Duration) {
+    single_rounds(all);
     all.iter().filter(|results| every_detail || results.case.is_detailed()).for_each(detail);
     headlines(all);
     curve(all);
     summary(all, "Rounds", |results| results.rounds().to_string());
     summary(all, "Layer against channel", |results| cell(results.lead(Contestant::Layer)));
     println!("\nMeasured in {time:.0?}.");
+}
+
+fn single_rounds(all: &[Results]) {
+    let rows = all.iter().filter_map(|results| {
+        let leads = results.leads(Contestant::Layer)?.map(|lead| format!("{lead:.2}"));
+        Some((results.case, [Vec::from_iter(leads).join(" ")]))
+    });
+    table("Layer against channel", ["Round by round"], rows);
 }
 
 fn detail(results: &Results) {

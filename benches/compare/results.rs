@@ -38,10 +38,16 @@ impl Results {
     /// How many times better `who` did than the channel worker. Arrivals come at a fixed rate, so
     /// there it is the latency that tells.
     pub fn lead(&self, who: Contestant) -> Option<Spread> {
-        match self.case.load {
-            Load::Looping(_) => self.ratio(who, Contestant::Channel, |f| f.calls_per_second),
-            Load::Arrivals(_) => self.ratio(Contestant::Channel, who, |f| f.p50_micros),
-        }
+        self.leads(who).map(Spread::of)
+    }
+
+    /// The same, round by round.
+    pub fn leads(&self, who: Contestant) -> Option<impl Iterator<Item = f64>> {
+        let rounds = self.of(who)?.iter().zip(self.of(Contestant::Channel)?);
+        Some(rounds.map(|(own, channel)| match self.case.load {
+            Load::Looping(_) => own.calls_per_second / channel.calls_per_second,
+            Load::Arrivals(_) => channel.p50_micros / own.p50_micros,
+        }))
     }
 
     /// The factor between the ends of the layer's interval.
