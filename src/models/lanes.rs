@@ -137,3 +137,22 @@ fn call_racing_a_regression_gets_no_value_once_that_closes_the_layer() {
         assert!(caller.join().unwrap().unwrap_err().is_regression());
     });
 }
+
+#[test]
+fn future_that_finds_the_last_handle_gone_does_not_end_the_worker_before_a_later_call() {
+    model_with_preemptions(4, |layer| {
+        let (_, mut clock, mut worker) = pair(layer);
+        let mut earlier = clock.call(());
+        assert!(poll_once(&mut worker).is_pending());
+        // This wakes the worker, so the next call stays in its lane.
+        drop(clock.call(()));
+        let reader = thread::spawn(move || {
+            assert!(poll_once(&mut earlier).is_ready());
+            (poll_once(&mut worker), worker)
+        });
+        let later = clock.call(());
+        drop(clock);
+        let (_, mut worker) = reader.join().unwrap();
+        assert_eq!(serve(&mut worker, later).unwrap(), 2);
+    });
+}
