@@ -9,6 +9,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::striped::Clock;
+
 /// A moment on the map's own clock. No two events have the same.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Tick(u64);
@@ -26,7 +28,7 @@ pub(super) enum List {
 pub(super) struct Lru<K, V> {
     slots: HashMap<K, Slot<K, V>>,
     lists: [BTreeMap<Tick, Arc<Entry<K, V>>>; 2],
-    clock: AtomicU64,
+    clock: Clock,
 }
 
 struct Slot<K, V> {
@@ -57,19 +59,23 @@ impl<K, V> Entry<K, V> {
 
 impl<K, V> Lru<K, V> {
     pub(super) fn new() -> Self {
-        Self { slots: HashMap::new(), lists: Default::default(), clock: AtomicU64::new(0) }
+        Self { slots: HashMap::new(), lists: Default::default(), clock: Clock::new() }
     }
 
     pub(super) fn len(&self) -> usize {
         self.slots.len()
     }
 
+    pub(super) fn is_empty(&self, list: List) -> bool {
+        self.lists[list as usize].is_empty()
+    }
+
     pub(super) fn entries(&self) -> Vec<Arc<Entry<K, V>>> {
         self.slots.values().map(|slot| slot.entry.clone()).collect()
     }
 
-    fn tick(&self) -> Tick {
-        Tick(self.clock.fetch_add(1, Ordering::Relaxed))
+    fn tick(&mut self) -> Tick {
+        Tick(self.clock.tick_all())
     }
 }
 
@@ -79,9 +85,8 @@ impl<K: Hash + Eq, V> Lru<K, V> {
     where
         K: Borrow<Q>,
     {
-        let now = self.tick();
         let entry = &self.slots.get(key)?.entry;
-        entry.last_use.store(now.0, Ordering::Relaxed);
+        entry.last_use.store(self.clock.tick(), Ordering::Relaxed);
         Some(&entry.value)
     }
 

@@ -3,6 +3,7 @@
 mod future;
 mod lru;
 mod run;
+mod striped;
 mod table;
 
 use std::borrow::Borrow;
@@ -160,7 +161,8 @@ where
     /// An open that exceeds it drops the keys that were least recently passed to
     /// [`fresh`](Self::fresh) or [`get`](Self::get). It spares any that has closed, has a call
     /// waiting, or has a handle outside the map. If those alone are too many, the map grows rather
-    /// than fail a call, and later opens shrink it again.
+    /// than fail a call, and later opens shrink it again. Uses on different threads count as
+    /// simultaneous unless an open came between them.
     ///
     /// Set it above the number of keys in regular use, or their calls keep waiting for `open`.
     #[must_use]
@@ -180,7 +182,12 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + Sync + ?Sized,
     {
-        self.get(key).await?.fresh().await
+        // An open key is spared the future of `get`.
+        let coalescer = match self.table.get(key) {
+            Some(coalescer) => coalescer,
+            None => self.get(key).await?,
+        };
+        coalescer.fresh().await
     }
 
     /// This key's coalescer, for [`ranges`](Coalesce::ranges), [`stats`](Coalesce::stats) and the

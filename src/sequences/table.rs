@@ -7,10 +7,11 @@ use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
+use std::sync::{Arc, Weak};
 
 use super::lru::{List, Lru, Offer, Tick, release_spare_room};
 use super::run::{BoxFuture, Run, Waiter};
+use super::striped::Lock;
 use crate::Coalesce;
 use crate::util::unwind::contain;
 
@@ -22,7 +23,7 @@ type Open<K, T> = dyn Fn(K) -> BoxFuture<Coalesce<T>> + Send + Sync;
 
 pub(super) struct Table<K, T> {
     open: Box<Open<K, T>>,
-    keys: RwLock<Keys<K, T>>,
+    keys: Lock<Keys<K, T>>,
 }
 
 struct Keys<K, T> {
@@ -42,25 +43,16 @@ struct Claim<K: Hash + Eq, T> {
 impl<K, T> Table<K, T> {
     pub(super) fn new(open: Box<Open<K, T>>) -> Self {
         let keys = Keys { open: Lru::new(), opening: HashMap::new(), max_open: DEFAULT_MAX_OPEN };
-        Self { open, keys: RwLock::new(keys) }
+        Self { open, keys: Lock::new(keys) }
     }
 
     pub(super) fn set_max_open(&self, max_open: NonZeroUsize) {
-        self.write().max_open = max_open.get();
+        self.keys.write().max_open = max_open.get();
     }
 
     /// How many keys are open, and how many may be.
     pub(super) fn occupancy(&self) -> (usize, usize) {
-        let keys = self.read();
-        (keys.open.len(), keys.max_open)
-    }
-
-    fn read(&self) -> RwLockReadGuard<'_, Keys<K, T>> {
-        self.keys.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, Keys<K, T>> {
-        self.keys.write().unwrap_or_else(PoisonError::into_inner)
+        self.keys.read(|keys| (keys.open.len(), keys.max_open))
     }
 }
 
@@ -70,7 +62,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Table<K, T> {
     where
         K: Borrow<Q>,
     {
-        self.read().open.get(key).cloned()
+        self.keys.read(|keys| keys.open.get(key).cloned())
     }
 
     /// Joins the key's run, or begins one. `None` if the key has opened meanwhile.
@@ -84,7 +76,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Table<K, T> {
             }))
         });
         // Declared last, so released before `own` or `key` is dropped.
-        let mut keys = self.write();
+        let mut keys = self.keys.write();
         if keys.open.get(&key).is_some() {
             return None;
         }
@@ -102,13 +94,13 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Table<K, T> {
     where
         K: Borrow<Q>,
     {
-        let mut keys = self.write();
+        let mut keys = self.keys.write();
         let _removed = (keys.open.remove(key), keys.opening.remove_entry(key));
         drop(keys);
     }
 
     pub(super) fn closed(&self) -> Vec<K> {
-        let entries = self.read().open.entries();
+        let entries = self.keys.read(|keys| keys.open.entries());
         entries.iter().filter(|it| it.value.is_closed()).map(|it| it.key.clone()).collect()
     }
 
@@ -116,13 +108,16 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Table<K, T> {
     fn make_room(&self, end: Tick) {
         for (list, mut patience) in [(List::Offered, RECHECKS), (List::Used, usize::MAX)] {
             while patience > 0 {
-                let Some(offer) = self.write().surplus().and_then(|open| open.offer(list, end))
-                else {
-                    break;
-                };
+                let Some(offer) = self.offer(list, end) else { break };
                 patience -= usize::from(!self.evict(offer));
             }
         }
+    }
+
+    fn offer(&self, list: List, end: Tick) -> Option<Offer<K, Coalesce<T>>> {
+        // Most of the time there is none, and reading is cheaper.
+        self.keys.read(|keys| keys.has_surplus() && !keys.open.is_empty(list)).then_some(())?;
+        self.keys.write().surplus()?.offer(list, end)
     }
 
     /// Only this table can give an unused coalescer a new handle, and `Lru::evict` sees if it has.
@@ -131,7 +126,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Table<K, T> {
         if !coalescer.is_unused() || coalescer.is_closed() {
             return false;
         }
-        let removed = self.write().surplus().and_then(|open| open.evict(&offer));
+        let removed = self.keys.write().surplus().and_then(|open| open.evict(&offer));
         let is_evicted = removed.is_some();
         // A panic in another key's upstream is no reason for this open to fail.
         let _ = contain(|| drop((removed, offer)));
@@ -140,9 +135,13 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Table<K, T> {
 }
 
 impl<K, T> Keys<K, T> {
+    fn has_surplus(&self) -> bool {
+        self.open.len() > self.max_open
+    }
+
     /// The open keys, if there are too many.
     fn surplus(&mut self) -> Option<&mut Lru<K, Coalesce<T>>> {
-        (self.open.len() > self.max_open).then_some(&mut self.open)
+        self.has_surplus().then_some(&mut self.open)
     }
 }
 
@@ -150,7 +149,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Claim<K, T> {
     /// Makes the key open, unless it was forgotten during the run.
     fn fulfil(&self, coalescer: Coalesce<T>) {
         let copy = self.key.clone();
-        let mut keys = self.table.write();
+        let mut keys = self.table.keys.write();
         let Some(key) = self.release(&mut keys) else { return };
         let now = keys.open.insert([key, copy], coalescer);
         drop(keys);
@@ -159,9 +158,13 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Claim<K, T> {
 }
 
 impl<K: Hash + Eq, T> Claim<K, T> {
+    fn is_held(&self, keys: &Keys<K, T>) -> bool {
+        keys.opening.get(&self.key).is_some_and(|run| run.ptr_eq(&self.run))
+    }
+
     /// Returns the map's copy of the key, if the place was still this run's.
     fn release(&self, keys: &mut Keys<K, T>) -> Option<K> {
-        keys.opening.get(&self.key).filter(|run| run.ptr_eq(&self.run))?;
+        self.is_held(keys).then_some(())?;
         let (key, _) = keys.opening.remove_entry(&self.key)?;
         release_spare_room(&mut keys.opening);
         Some(key)
@@ -170,6 +173,8 @@ impl<K: Hash + Eq, T> Claim<K, T> {
 
 impl<K: Hash + Eq, T> Drop for Claim<K, T> {
     fn drop(&mut self) {
-        let _key = self.release(&mut self.table.write());
+        if self.table.keys.read(|keys| self.is_held(keys)) {
+            let _key = self.release(&mut self.table.keys.write());
+        }
     }
 }

@@ -31,6 +31,19 @@ fn least_recently_used_keys_go_first() {
 }
 
 #[test]
+fn use_on_any_thread_counts_as_later_than_the_last_open() {
+    let keys = Tracked::new(3);
+    keys.touch([0, 1]);
+    for new in 2..20 {
+        // This thread makes many more uses than any other.
+        keys.touch([new - 1; 50]);
+        keys.touch([new]);
+        assert_eq!(keys.live(), [0, new - 1, new]);
+        std::thread::scope(|scope| _ = scope.spawn(|| keys.touch([0])));
+    }
+}
+
+#[test]
 fn key_with_a_handle_outside_stays_until_that_is_dropped() {
     let keys = Tracked::new(3);
     let held = (keys.get(0), keys.get(1).ranges());

@@ -1,0 +1,83 @@
+//! A lock and a clock that give each thread a stripe of its own, so that threads which look up open
+//! keys write to no common cache line. Exclusive access pays for that, by visiting every stripe.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::util::sync::{CachePadded, Mutex, MutexGuard, thread_number};
+
+/// Further threads share.
+const STRIPES: usize = 8;
+
+/// A readers-writer lock. Each stripe holds a reference to the value, except during a write.
+pub(super) struct Lock<T>([CachePadded<Mutex<Option<Arc<T>>>>; STRIPES]);
+
+/// Only the first stripe keeps its reference, which makes that one unique.
+pub(super) struct WriteGuard<'a, T>([MutexGuard<'a, Option<Arc<T>>>; STRIPES]);
+
+impl<T> Lock<T> {
+    pub(super) fn new(value: T) -> Self {
+        let value = Arc::new(value);
+        Self(std::array::from_fn(|_| CachePadded(Mutex::new(Some(value.clone())))))
+    }
+
+    pub(super) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
+        read(self.0[thread_number() % STRIPES].lock().as_ref().expect("a writer puts it back"))
+    }
+
+    pub(super) fn write(&self) -> WriteGuard<'_, T> {
+        let mut stripes = self.0.each_ref().map(|stripe| stripe.lock());
+        stripes[1..].iter_mut().for_each(|stripe| **stripe = None);
+        WriteGuard(stripes)
+    }
+}
+
+impl<T> Deref for WriteGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0[0].as_ref().expect("the first stripe keeps it")
+    }
+}
+
+impl<T> DerefMut for WriteGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0[0].as_mut().and_then(Arc::get_mut).expect("only the first stripe keeps it")
+    }
+}
+
+impl<T> Drop for WriteGuard<'_, T> {
+    fn drop(&mut self) {
+        let [first, others @ ..] = &mut self.0;
+        others.iter_mut().for_each(|stripe| **stripe = first.clone());
+    }
+}
+
+/// A logical clock, which must be inside a [`Lock`]: that gives a thread sole use of its stripe.
+/// Each stripe counts in steps of `STRIPES`, so no two ticks are the same.
+pub(super) struct Clock([CachePadded<AtomicU64>; STRIPES]);
+
+impl Clock {
+    pub(super) fn new() -> Self {
+        Self(std::array::from_fn(|stripe| CachePadded(AtomicU64::new(stripe as u64))))
+    }
+
+    /// Later than this thread's ticks so far, but in no order with other threads' recent ones.
+    #[inline]
+    pub(super) fn tick(&self) -> u64 {
+        let next = &self.0[thread_number() % STRIPES];
+        let now = next.load(Ordering::Relaxed);
+        next.store(now + STRIPES as u64, Ordering::Relaxed);
+        now
+    }
+
+    /// Later than all ticks so far, and earlier than all to come.
+    pub(super) fn tick_all(&mut self) -> u64 {
+        let now = self.0.iter_mut().fold(0, |now, next| now.max(*next.0.get_mut()));
+        for (next, later) in self.0.iter_mut().zip(now + 1..) {
+            *next.0.get_mut() = later;
+        }
+        now
+    }
+}
