@@ -50,7 +50,7 @@ struct Args {
     #[arg(long, value_name = "REVISION", default_value = "bd868ca")]
     against: String,
     /// Rounds for each ratio
-    #[arg(long, default_value = "15")]
+    #[arg(long, default_value = "21")]
     rounds: NonZeroUsize,
     /// Passed by Cargo
     #[arg(long, hide = true)]

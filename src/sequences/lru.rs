@@ -145,3 +145,27 @@ pub(super) fn release_spare_room<K: Hash + Eq, V>(map: &mut HashMap<K, V>) {
         map.shrink_to(enough);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Another thread gets in between an offer and its eviction.
+    #[test]
+    fn key_that_was_used_or_replaced_since_its_offer_is_not_evicted() {
+        let is_evicted_after = |meanwhile: fn(&mut Lru<u8, ()>)| {
+            let mut lru = Lru::new();
+            lru.insert([0; 2], ());
+            let end = lru.insert([1; 2], ());
+            let offer = lru.offer(List::Used, end).unwrap();
+            meanwhile(&mut lru);
+            lru.evict(&offer).is_some()
+        };
+        assert!(is_evicted_after(|lru| _ = lru.get(&1)));
+        assert!(!is_evicted_after(|lru| _ = lru.get(&0)));
+        assert!(!is_evicted_after(|lru| {
+            lru.remove(&0);
+            lru.insert([0; 2], ());
+        }));
+    }
+}

@@ -128,7 +128,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static, T: 'static> Table<K, T> {
         }
         let removed = self.keys.write().surplus().and_then(|open| open.evict(&offer));
         let is_evicted = removed.is_some();
-        // A panic in another key's upstream is no reason for this open to fail.
+        // A panic while another key is dropped is no reason for this open to fail.
         let _ = contain(|| drop((removed, offer)));
         is_evicted
     }

@@ -7,6 +7,7 @@ use axum::body::{Body, to_bytes};
 use axum::extract::{Path, State};
 use axum::http::Request;
 use axum::routing::get;
+use futures::FutureExt;
 use futures::executor::block_on;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_coalesce::{CoalesceLayer, Range, Sequences};
@@ -50,13 +51,15 @@ async fn it_is_always_ready_and_its_future_can_be_sent_from_beneath_buffer() {
 
 #[test]
 fn it_needs_no_tokio_and_a_forgotten_keys_worker_ends() {
-    let (started, workers) = std::sync::mpsc::channel();
+    let (ended, workers) = std::sync::mpsc::channel();
     let map = Sequences::new(move |key: u64| {
         let upstream = service_fn(move |count| ready(Range::starting_at(key, count)));
         let (ids, worker) = CoalesceLayer::new().pair(upstream);
-        ready(started.send(std::thread::spawn(|| block_on(worker))).map(|()| ids))
+        let ended = ended.clone();
+        std::thread::spawn(move || block_on(worker.map(|()| ended.send(key))));
+        ready(Ok::<_, BoxError>(ids))
     });
     assert_eq!(block_on(map.fresh(&7)).unwrap(), 7);
     map.forget(&7);
-    workers.recv().unwrap().join().unwrap();
+    assert_eq!(workers.recv_timeout(Duration::from_secs(60)), Ok(7));
 }

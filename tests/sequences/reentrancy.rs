@@ -90,13 +90,23 @@ fn open_and_the_clones_and_drops_of_keys_and_upstreams_run_outside_the_lock() {
 
 #[test]
 fn panic_while_a_key_is_evicted_fails_nobody() {
-    let map = Sequences::new(|key: u32| {
-        ready(Ok::<_, BoxError>(counter(OnDrop(move || assert_ne!(key, 0)))))
-    });
-    let map = map.max_open(limit(1));
-    for key in 0..3 {
-        map.get(&key).now_or_never().unwrap().unwrap();
+    thread_local!(static DOOMED: Cell<Option<u32>> = const { Cell::new(None) });
+    #[derive(Clone, Hash, PartialEq, Eq)]
+    struct Fragile(u32);
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            if DOOMED.get() == Some(self.0) {
+                DOOMED.take();
+                panic!("dropped");
+            }
+        }
     }
+
+    let map = Sequences::new(|_| ready(Ok::<_, BoxError>(counter(())))).max_open(limit(1));
+    map.get(&Fragile(0)).now_or_never().unwrap().unwrap();
+    DOOMED.set(Some(0));
+    map.get(&Fragile(1)).now_or_never().unwrap().unwrap();
+    assert_eq!(DOOMED.get(), None);
     assert_eq!(format!("{map:?}"), "Sequences { open: 1, max_open: 1 }");
 }
 
