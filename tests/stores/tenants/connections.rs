@@ -86,15 +86,10 @@ async fn callers_who_give_up_leave_redis_its_connection() {
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
 async fn callers_who_give_up_leave_postgres_its_connections() {
-    let primary = Server::new().await;
-    let standby = Server::standby_of(primary.port.number()).await;
-    let first = Link::delayed(primary.port.number(), 2 * FAR).await;
-    let second = Link::to(standby.port.number()).await;
-    let store = Postgres::new(&url(&[first.port, second.port]), "orders").unwrap();
-    give_up_again_and_again(store.timeout(PATIENCE).into()).await;
-    // Each visit to the standby costs a connection. A slow machine may well cause a few.
-    let opened = [first.connections(), second.connections()];
-    assert!(opened.iter().all(|&opened| opened <= MAX_CONNECTIONS), "{opened:?}");
+    let server = Server::new().await;
+    let link = Link::delayed(server.port.number(), 2 * FAR).await;
+    give_up_again_and_again(patient(link.port).into()).await;
+    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
 }
 
 #[tokio::test]

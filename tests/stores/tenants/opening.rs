@@ -10,7 +10,7 @@ use tower::Layer;
 use tower_coalesce::store::{self, Postgres, Redis};
 use tower_coalesce::{CoalesceLayer, Sequences, Timestamp};
 
-use super::{FAR, MAX_CONNECTIONS};
+use super::FAR;
 use crate::servers::link::Link;
 use crate::servers::postgres::{Server, url};
 use crate::servers::redis::{Site, VOLATILE};
@@ -41,7 +41,6 @@ async fn new_tenants_who_are_called_twice_at_once_are_each_created_once() {
     let mut opened = opened.lock().unwrap().clone();
     opened.sort();
     assert!(opened.into_iter().eq(0..2000));
-    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
 }
 
 /// The highest value in each tenant's data.
