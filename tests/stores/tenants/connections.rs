@@ -23,7 +23,8 @@ async fn call_quiet_tenants(store: Any) -> Vec<u64> {
     let clocks: Vec<_> = (0..TENANTS).map(open).collect();
     let mut calls = Vec::new();
     for wave in clocks.chunks(50).chain(clocks.chunks(50)) {
-        for clock in wave.iter().cloned() {
+        for clock in wave {
+            let clock = clock.clone();
             calls.push(tokio::spawn(async move { clock.fresh().await.unwrap().get() }));
         }
         sleep(Duration::from_millis(10)).await;
