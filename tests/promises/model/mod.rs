@@ -8,9 +8,11 @@ mod world;
 use std::ops::RangeInclusive;
 
 use proptest::collection::vec;
+use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::support::Crew;
+use steps::{Action, Settings};
 use world::World;
 
 /// `PROPTEST_CASES` asks for a longer run.
@@ -19,13 +21,20 @@ fn cases() -> u32 {
 }
 
 fn play(cases: u32, max_in_flight: RangeInclusive<usize>, crew: Option<&Crew>) {
+    play_from(cases, (steps::settings(max_in_flight), vec(steps::step(), 0..120)), crew);
+}
+
+fn play_from(
+    cases: u32,
+    scenarios: impl Strategy<Value = (Settings, Vec<(Action, bool)>)>,
+    crew: Option<&Crew>,
+) {
     let config = Config {
         cases,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
     };
-    let scenarios = (steps::settings(max_in_flight), vec(steps::step(), 0..120));
     let outcome = TestRunner::new(config).run(&scenarios, |(settings, steps)| {
         let mut world = World::new(settings, crew);
         for (action, then_run) in steps {
@@ -53,4 +62,11 @@ fn layer_does_so_with_several_in_flight() {
 #[test]
 fn layer_does_so_when_called_from_several_threads() {
     play(cases() / 20, 1..=4, Some(&Crew::new(3)));
+}
+
+#[test]
+fn layer_does_so_when_offers_of_room_pile_up() {
+    let tiny = steps::settings(1..=2).prop_map(|it| Settings { max_queued: Some(1), ..it });
+    let rounds = vec(steps::unused_offers(), 1..4).prop_map(|rounds| rounds.concat());
+    play_from(cases(), (tiny, rounds), None);
 }

@@ -49,6 +49,7 @@ pub struct Lately {
     /// A request left or a queued caller gave up, and then there was room.
     pub room_was_freed: bool,
     pub had_room: bool,
+    /// The worker had nobody to send a request for, and so may have woken handles.
     pub was_idle: bool,
 }
 
@@ -168,7 +169,8 @@ impl Model {
 
     pub fn look_around(&mut self) {
         self.lately.had_room |= self.has_room();
-        self.lately.was_idle |= self.is_idle();
+        let has_free_slot = self.requests.len() < self.settings.max_in_flight;
+        self.lately.was_idle |= self.is_idle() || (self.queued().is_empty() && has_free_slot);
     }
 
     /// Whether nobody waits, except for requests that were overtaken, and so may hang.

@@ -1,8 +1,10 @@
 //! What a scenario is made of. Numbers that pick a handle, a call or a request wrap around.
 
+use std::iter;
 use std::ops::RangeInclusive;
 
 use proptest::bool::weighted;
+use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -119,4 +121,21 @@ pub fn step() -> impl Strategy<Value = (Action, bool)> {
         1 => select(endings.to_vec()),
     ];
     (action, weighted(0.5))
+}
+
+/// Handles park, calls that come and go offer them room, and more calls crowd the queue. Then
+/// anything may happen.
+pub fn unused_offers() -> impl Strategy<Value = Vec<(Action, bool)>> {
+    use Action::*;
+    let call = Call { handle: 0, wants: 1 };
+    let park = |handle| PollReady { handle, new_waker: false };
+    let ask = (1..6_usize, weighted(0.2)).prop_map(move |(handle, run)| (park(handle), run));
+    (1..6_usize, 0..3_usize, vec(prop_oneof![ask, step()], 0..30)).prop_map(
+        move |(offers, crowd, rest)| {
+            let actions = (iter::once(call).chain((1..6).map(park)))
+                .chain([Drop { call: 0 }, call].repeat(offers))
+                .chain(iter::repeat_n(call, crowd));
+            actions.map(|action| (action, false)).chain(rest).collect()
+        },
+    )
 }
