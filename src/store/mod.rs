@@ -23,7 +23,7 @@
 //!
 //! A store with a server needs a Tokio runtime with I/O and timers, also under
 //! [`pair`](crate::CoalesceLayer::pair). Its connections live on the runtimes that call it, so
-//! those must keep running.
+//! those must keep running: one that rests can hold up other callers for a few timeouts.
 //!
 //! # Hybrid counters
 //!

@@ -67,8 +67,10 @@ async fn user_who_may_not_run_the_script_is_told_so() {
         assert!(one(&site.store()).await.unwrap() < 10, "{rule}: the counter has jumped");
     }
 
-    site.run::<()>(&["ACL", "SETUSER", "default", "+@all", "-@scripting"]).await;
-    assert_eq!(redis.check().await.unwrap_err().kind(), ErrorKind::Denied);
+    for rule in ["-@scripting", "-set", "-incrby"] {
+        site.run::<()>(&["ACL", "SETUSER", "default", "+@all", rule]).await;
+        assert_eq!(redis.check().await.unwrap_err().kind(), ErrorKind::Denied, "{rule}");
+    }
 }
 
 #[tokio::test]
