@@ -38,7 +38,6 @@ pub struct Request {
     /// As it was when the request left.
     pub mark: Option<u64>,
     accepted_since: Vec<RangeInclusive<u64>>,
-    is_overtaken: bool,
     /// Sent by the upstream, and not yet seen by the worker.
     pub reply: Option<Answer>,
 }
@@ -49,7 +48,6 @@ pub struct Lately {
     /// A request left or a queued caller gave up, and then there was room.
     pub room_was_freed: bool,
     pub had_room: bool,
-    /// The worker had nobody to send a request for, and so may have woken handles.
     pub was_idle: bool,
 }
 
@@ -169,14 +167,13 @@ impl Model {
 
     pub fn look_around(&mut self) {
         self.lately.had_room |= self.has_room();
-        let has_free_slot = self.requests.len() < self.settings.max_in_flight;
-        self.lately.was_idle |= self.is_idle() || (self.queued().is_empty() && has_free_slot);
+        self.lately.was_idle |= self.is_idle();
     }
 
-    /// Whether nobody waits, except for requests that were overtaken, and so may hang.
+    /// Whether nobody waits, or nobody is queued although a request could leave.
     pub fn is_idle(&self) -> bool {
-        let is_no_help = |request: &Request| request.is_overtaken || request.callers.is_empty();
-        self.queued().is_empty() && self.requests.values().all(is_no_help)
+        let has_free_slot = self.requests.len() < self.settings.max_in_flight;
+        self.waiting.is_empty() || (self.queued().is_empty() && has_free_slot)
     }
 
     /// The callers who are in no request, in order of arrival.
@@ -207,14 +204,8 @@ impl Model {
             "the count of a request"
         );
         let callers = shares.into_iter().map(|(call, _)| call).collect();
-        let request = Request {
-            callers,
-            count,
-            mark: self.mark,
-            accepted_since: Vec::new(),
-            is_overtaken: false,
-            reply: None,
-        };
+        let request =
+            Request { callers, count, mark: self.mark, accepted_since: Vec::new(), reply: None };
         self.requests.insert(self.totals.requests as usize, request);
         self.totals.requests += 1;
         self.was_crowded_in = false;
@@ -222,7 +213,6 @@ impl Model {
     }
 
     fn receive(&mut self, request: usize, instead: Option<Answer>) {
-        self.requests.range_mut(..request).for_each(|(_, older)| older.is_overtaken = true);
         let mut request = self.requests.remove(&request).expect("an unwanted request was polled");
         let kind = match instead.or(request.reply.take()).unwrap() {
             Ok(values) if self.settings.allow_unordered || request.can_accept(&values) => {
