@@ -1,10 +1,13 @@
 //! The guard against a store that was rewound: `close_on_regression`, `observe` and `latest`.
 
+use std::cell::Cell;
 use std::error::Error as _;
+use std::rc::Rc;
 
+use futures::FutureExt;
 use tokio_test::{assert_ready_err, task};
-use tower::Service;
-use tower_coalesce::{CoalesceLayer, Error, ErrorKind};
+use tower::{Service, service_fn};
+use tower_coalesce::{CoalesceLayer, Error, ErrorKind, Range};
 
 use crate::support::*;
 
@@ -211,4 +214,30 @@ fn health_checks_send_nothing_and_outlive_the_worker() {
     drop(worker);
     assert_eq!((ranges.latest(), ranges.is_closed()), (Some(7), true));
     assert_eq!((upstream.readiness_polls(), ranges.stats()), (0, clock.stats()));
+}
+
+#[test]
+fn reply_whose_callers_leave_in_the_turn_that_takes_it_still_raises_the_mark() {
+    let leaving = Rc::new(Cell::new(None));
+    let mut replies = [5_u64, 9].into_iter();
+    let (answer, answered) = futures::channel::oneshot::channel::<()>();
+    let (answered, held) = (answered.shared(), leaving.clone());
+    let upstream = service_fn(move |count| {
+        let (first, answered, held) = (replies.next().unwrap(), answered.clone(), held.clone());
+        // The first reply cancels the caller of the second, as another thread might.
+        answered.map(move |_| {
+            drop(held.take());
+            Range::starting_at(first, count)
+        })
+    });
+    let (mut clock, worker) = CoalesceLayer::new().max_in_flight(limit(2)).pair(upstream);
+    let mut worker = task::spawn(worker);
+    let staying = waiting(clock.call(()));
+    assert!(worker.poll().is_pending());
+    leaving.set(Some(clock.call(())));
+    assert!(worker.poll().is_pending());
+
+    answer.send(()).unwrap();
+    assert!(worker.poll().is_pending());
+    assert_eq!((value(staying), clock.latest()), (5, Some(9)));
 }
