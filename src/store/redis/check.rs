@@ -85,7 +85,11 @@ pub(super) async fn durability(server: &Server, key: &str) -> Result<(), Failure
 }
 
 async fn setting(server: &Server, name: &str) -> Result<String, Failure> {
-    let what = || format!("cannot read the setting {name}");
+    let what = || {
+        format!(
+            "unless the counter is `hybrid` it needs CONFIG GET, and cannot read the setting {name}"
+        )
+    };
     let mut found: HashMap<String, String> =
         server.query(cmd("CONFIG").arg("GET").arg(name), what).await?;
     found.remove(name).ok_or_else(|| Failure::counter(ErrorKind::Denied, what()))
