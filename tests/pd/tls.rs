@@ -30,19 +30,11 @@ fn start(size: usize, certificates: &Certificates) -> StandIn {
 
     let tls = TlsAcceptor::from(Arc::new(config));
     let acceptor: Acceptor = Arc::new(move |socket| {
-        let handshake = tls.accept(socket).into_fallible();
+        let handshake = tls.accept(socket);
         Box::pin(async {
-            match handshake.await {
-                Ok(socket) if socket.get_ref().1.alpn_protocol().is_some() => {
-                    Ok(Box::pin(socket) as _)
-                }
-                Ok(_) => Err(io::Error::other("no protocol was named")),
-                Err((error, mut socket)) => {
-                    // Closing with unread bytes would reset the connection, and lose the alert.
-                    _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
-                    Err(error)
-                }
-            }
+            let socket = handshake.await?;
+            socket.get_ref().1.alpn_protocol().ok_or(io::Error::other("no protocol was named"))?;
+            Ok(Box::pin(socket) as _)
         })
     });
     StandIn::start_with(size, "https://localhost", acceptor)

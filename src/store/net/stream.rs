@@ -29,6 +29,19 @@ impl Stream {
     pub(in crate::store) fn lingering(self) -> Self {
         Self { lingers: true, ..self }
     }
+
+    /// In TLS 1.3 a server refuses our certificate after the handshake, with an alert, and hangs
+    /// up. If a write notices first, the refusal would look like an outage, so this looks for the
+    /// alert. An empty read takes no data from the reader.
+    fn explain<T>(&mut self, cx: &mut Context<'_>, result: io::Result<T>) -> Poll<io::Result<T>> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, InvalidData};
+        if result.as_ref().is_err_and(|error| matches!(error.kind(), BrokenPipe | ConnectionReset))
+        {
+            let read = ready!(self.io.as_mut().poll_read(cx, &mut ReadBuf::new(&mut [])));
+            return Poll::Ready(read.err().filter(|e| e.kind() == InvalidData).map_or(result, Err));
+        }
+        Poll::Ready(result)
+    }
 }
 
 impl AsyncRead for Stream {
@@ -55,11 +68,13 @@ impl AsyncWrite for Stream {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         self.read_since_write = 0;
-        self.io.as_mut().poll_write(cx, buf)
+        let written = ready!(self.io.as_mut().poll_write(cx, buf));
+        self.explain(cx, written)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io.as_mut().poll_flush(cx)
+        let flushed = ready!(self.io.as_mut().poll_flush(cx));
+        self.explain(cx, flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -73,6 +88,28 @@ impl AsyncWrite for Stream {
             if unwanted.filled().is_empty() {
                 return Poll::Ready(Ok(()));
             }
+        }
+    }
+}
+
+#[cfg(all(test, not(coalesce_loom)))]
+mod tests {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, InvalidData, UnexpectedEof};
+    use tokio::io::AsyncWriteExt;
+    use tokio_test::io::Builder;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn write_to_a_server_that_hung_up_fails_with_its_alert_if_it_sent_one() {
+        for (written, read, told) in [
+            (BrokenPipe, InvalidData, InvalidData),
+            (ConnectionReset, InvalidData, InvalidData),
+            (BrokenPipe, UnexpectedEof, BrokenPipe),
+        ] {
+            let io = Builder::new().write_error(written.into()).read_error(read.into()).build();
+            let mut stream = Stream::new(io);
+            assert_eq!(stream.write(b"hello").await.unwrap_err().kind(), told);
         }
     }
 }
