@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 
+use crate::common::prints;
 use crate::duel;
 use crate::report::Row;
-use crate::support::prints;
 
 const CALLERS: usize = 64;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");

@@ -20,19 +20,8 @@ mod report;
 mod spread;
 mod tenants;
 
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/stores/servers/postgres.rs"]
-mod postgres;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/stores/servers/redis.rs"]
-mod redis;
-#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
-#[path = "../../tests/examples/support/mod.rs"]
-mod support;
-/// What those servers need of the tests.
-mod checks {
-    pub const PASSWORD: &str = "benchmark";
-}
+#[path = "../../tests/common/mod.rs"]
+mod common;
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
@@ -40,6 +29,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
+use common::{postgres, redis};
 use report::Row;
 
 #[derive(Parser)]

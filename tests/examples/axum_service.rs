@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 use tower_test::mock::{self, Handle, SendResponse};
 
-use crate::support::{
+use crate::common::{
     DeadPort, PATIENCE, Process, Reply, example, fails_with, get, post, serve, until,
 };
 

@@ -5,9 +5,9 @@ use std::fs;
 use tempfile::NamedTempFile;
 
 use crate::axum_tenants::{start, tenant, value};
-use crate::servers::redis::{DURABLE, Site, VOLATILE};
-use crate::servers::{etcd, postgres};
-use crate::support::{Process, example, fails_with, post};
+use crate::common::redis::{DURABLE, Site, VOLATILE};
+use crate::common::{Process, example, fails_with, post};
+use crate::common::{etcd, postgres};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]

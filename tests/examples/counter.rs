@@ -1,11 +1,11 @@
 use tempfile::tempdir;
 use tokio::process::Command;
 
-use crate::checks::PASSWORD;
-use crate::servers::postgres;
-use crate::servers::redis::{DURABLE, Site, VOLATILE};
-use crate::support::{DeadPort, example, fails_with, prints, run, serve};
-use crate::timelock_oracle::oracle;
+use crate::common::checks::PASSWORD;
+use crate::common::oracle;
+use crate::common::postgres;
+use crate::common::redis::{DURABLE, Site, VOLATILE};
+use crate::common::{DeadPort, example, fails_with, prints, run, serve};
 
 fn counter(args: &[&str]) -> Command {
     let mut command = example("counter");

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::sync::Barrier;
 
-use crate::support::{DeadPort, Process, example, fails_with, post, prints, run, serve, until};
+use crate::common::{DeadPort, Process, example, fails_with, post, prints, run, serve, until};
 
 fn oracle(state: &Path) -> Command {
     let mut command = example("timelock");
@@ -89,7 +89,7 @@ async fn load_run_passes_over_a_dead_node_and_sends_its_namespace_and_token() {
         assert_eq!(request.headers()["authorization"], "Bearer secret");
         request
     };
-    let oracle = crate::timelock_oracle::oracle::app(state.path()).unwrap();
+    let oracle = crate::common::oracle::app(state.path()).unwrap();
     let (dead, url) = (DeadPort::new(), serve(oracle.layer(map_request(check_token))).await);
 
     let mut command = example("timelock");

@@ -8,10 +8,8 @@ use tower::ServiceExt;
 use tower_coalesce::store::{ErrorKind, TimeLock};
 use tower_coalesce::{Count, Timestamp};
 
-use crate::support::{Reply, post, serve};
-
-#[path = "../../examples/timelock/oracle/mod.rs"]
-pub mod oracle;
+use crate::common::oracle;
+use crate::common::{Reply, post, serve};
 
 async fn start() -> (TempDir, String) {
     let state = tempdir().unwrap();

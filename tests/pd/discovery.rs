@@ -9,9 +9,9 @@ use tower::Layer;
 use tower_coalesce::CoalesceLayer;
 use tower_coalesce::store::{ErrorKind, Pd};
 
-use crate::calls::{assert_fails, client, one, take};
+use crate::common::pd::{assert_fails, client, one, take};
+use crate::common::{DeadPort, PATIENCE, Traffic};
 use crate::stand_in::{START, StandIn};
-use crate::support::{DeadPort, PATIENCE, Traffic};
 
 #[tokio::test]
 async fn follower_leads_to_the_leader() {
@@ -133,7 +133,7 @@ async fn callers_with_a_short_deadline_leave_a_frozen_leader_too() {
         it.elect(1);
     });
     let impatient = async || time::timeout(Duration::from_millis(20), take(&pd, 1)).await.is_ok();
-    crate::support::until("a call is served", impatient).await;
+    crate::common::until("a call is served", impatient).await;
 }
 
 #[tokio::test]

@@ -7,9 +7,9 @@ use tower_coalesce::store::ErrorKind::{Config, Unavailable, Unsupported};
 use tower_coalesce::store::{Any, Pd};
 use tower_coalesce::{Count, Timestamp};
 
-use crate::calls::{assert_fails, client, one};
+use crate::common::pd::{assert_fails, client, one};
+use crate::common::{DeadPort, example, fails_with, prints};
 use crate::stand_in::{START, StandIn};
-use crate::support::{DeadPort, example, fails_with, prints};
 
 #[test]
 fn bad_urls_show_the_right_form_and_no_secret() {

@@ -10,10 +10,10 @@ use tower_coalesce::store::ErrorKind::{
     self, Config, Denied, Other, Unavailable, Unsafe, Unsupported,
 };
 
-use crate::calls::{assert_fails, client, one, take};
-use crate::stand_in::messages::{Error, Header, Members, Timestamp, Tso};
+use crate::common::PATIENCE;
+use crate::common::pd::messages::{Error, Header, Members, Timestamp, Tso};
+use crate::common::pd::{assert_fails, client, one, take};
 use crate::stand_in::{START, StandIn};
-use crate::support::PATIENCE;
 
 fn stamped(mut reply: Tso, edit: fn(&mut Timestamp)) -> Vec<Tso> {
     edit(reply.timestamp.as_mut().unwrap());

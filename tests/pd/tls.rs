@@ -8,10 +8,10 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
 use tower_coalesce::store::ErrorKind;
 
-use crate::calls::{assert_fails, client, one, take};
-use crate::certificates::Certificates;
+use crate::common::PATIENCE;
+use crate::common::certificates::Certificates;
+use crate::common::pd::{assert_fails, client, one, take};
 use crate::stand_in::{Acceptor, START, StandIn};
-use crate::support::PATIENCE;
 
 /// Its members demand a client certificate, and the protocol `h2`.
 fn start(size: usize, certificates: &Certificates) -> StandIn {

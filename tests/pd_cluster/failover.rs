@@ -15,9 +15,9 @@ use tower::{BoxError, Layer, service_fn};
 use tower_coalesce::store::Pd;
 use tower_coalesce::{Coalesce, CoalesceLayer};
 
-use crate::cluster::Cluster;
-use crate::messages::{Header, Tso};
-use crate::support::{PATIENCE, Traffic, get, post};
+use crate::common::pd::cluster::Cluster;
+use crate::common::pd::messages::{Header, Tso};
+use crate::common::{PATIENCE, Traffic, get, post};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {

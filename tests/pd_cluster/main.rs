@@ -5,19 +5,8 @@
 //! cargo test --all-features --test pd_cluster -- --nocapture
 //! ```
 
-#[path = "../pd/calls.rs"]
-mod calls;
-#[path = "../stores/servers/certificates.rs"]
-#[allow(dead_code)]
-mod certificates;
-#[path = "../pd/stand_in/messages.rs"]
-#[allow(dead_code)]
-mod messages;
-#[path = "../examples/support/mod.rs"]
-#[allow(dead_code, unused_imports)]
-mod support;
-
-mod cluster;
+#[path = "../common/mod.rs"]
+mod common;
 
 mod failover;
 mod setups;

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use tower_coalesce::Timestamp;
 use tower_coalesce::store::{ErrorKind, Pd};
 
-use crate::calls::{assert_fails, client, one, take};
-use crate::certificates::Certificates;
-use crate::cluster::Cluster;
-use crate::support::post;
+use crate::common::certificates::Certificates;
+use crate::common::pd::cluster::Cluster;
+use crate::common::pd::{assert_fails, client, one, take};
+use crate::common::post;
 
 #[tokio::test]
 async fn follower_alone_may_be_listed_and_the_first_member_may_be_down() {

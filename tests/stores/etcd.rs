@@ -7,10 +7,12 @@ use tower::ServiceExt;
 use tower_coalesce::Count;
 use tower_coalesce::store::Etcd;
 
-use crate::checks::{ODD_NAMES, PASSWORD, fails_at_once, one, serves_impatient_callers, traffic};
-use crate::servers::etcd::Cluster;
-use crate::servers::mock::{BlackHole, HANG, Scripted};
-use crate::support::{PATIENCE, post_as, serve, until};
+use crate::common::checks::{
+    ODD_NAMES, PASSWORD, fails_at_once, one, serves_impatient_callers, traffic,
+};
+use crate::common::etcd::Cluster;
+use crate::common::mock::{BlackHole, HANG, Scripted};
+use crate::common::{PATIENCE, post_as, serve, until};
 
 const REVISION_7: (u16, &str) = (200, r#"{"header":{"cluster_id":"1","revision":"7"}}"#);
 

@@ -1,8 +1,8 @@
 //! The stores' examples, run as commands.
 
-use crate::servers::redis::{DURABLE, Site};
-use crate::servers::{etcd, postgres};
-use crate::support::{DeadPort, example, fails_with, prints};
+use crate::common::redis::{DURABLE, Site};
+use crate::common::{DeadPort, example, fails_with, prints};
+use crate::common::{etcd, postgres};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]

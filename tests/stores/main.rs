@@ -2,11 +2,8 @@
 
 #![cfg(unix)]
 
-mod checks;
-mod servers;
-#[allow(dead_code, unused_imports, reason = "the tests of the examples use the rest")]
-#[path = "../examples/support/mod.rs"]
-mod support;
+#[path = "../common/mod.rs"]
+mod common;
 
 mod etcd;
 mod examples;

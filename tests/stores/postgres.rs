@@ -6,11 +6,13 @@ use tower::{Layer, ServiceExt};
 use tower_coalesce::store::Postgres;
 use tower_coalesce::{CoalesceLayer, Count};
 
-use crate::checks::{ODD_NAMES, PASSWORD, fails_at_once, one, serves_impatient_callers, traffic};
-use crate::servers::mock::BlackHole;
-use crate::servers::postgres::{Server, app_url, url};
-use crate::servers::proxy::Proxy;
-use crate::support::{DeadPort, PATIENCE, until};
+use crate::common::checks::{
+    ODD_NAMES, PASSWORD, fails_at_once, one, serves_impatient_callers, traffic,
+};
+use crate::common::mock::BlackHole;
+use crate::common::postgres::{Server, app_url, url};
+use crate::common::proxy::Proxy;
+use crate::common::{DeadPort, PATIENCE, until};
 
 /// The sessions of other clients than the one that asks.
 const OTHERS: &str =

@@ -6,11 +6,11 @@ use tower::{Layer, ServiceExt};
 use tower_coalesce::store::Redis;
 use tower_coalesce::{CoalesceLayer, Count, ErrorKind};
 
-use crate::checks::{ODD_NAMES, PASSWORD, fails_at_once, one, traffic};
-use crate::servers::mock::answering;
-use crate::servers::proxy::Proxy;
-use crate::servers::redis::{DURABLE, Site, VOLATILE, url};
-use crate::support::until;
+use crate::common::checks::{ODD_NAMES, PASSWORD, fails_at_once, one, traffic};
+use crate::common::mock::answering;
+use crate::common::proxy::Proxy;
+use crate::common::redis::{DURABLE, Site, VOLATILE, url};
+use crate::common::until;
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]

@@ -7,9 +7,9 @@ use futures::future::join_all;
 use tokio::time::timeout;
 use tower_coalesce::{Coalesce, Count, Timestamp};
 
-use crate::checks::clients;
-use crate::servers::redis::{Site, VOLATILE};
-use crate::support::{PATIENCE, until};
+use crate::common::checks::clients;
+use crate::common::redis::{Site, VOLATILE};
+use crate::common::{PATIENCE, until};
 
 /// Calls until it has been refused 200 times, which would carry an open layer past its mark.
 async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, seen: &RefCell<HashSet<Timestamp>>) {

@@ -12,13 +12,11 @@ use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_coalesce::store::TimeLock;
 use tower_coalesce::{CoalesceLayer, Count, Timestamp};
 
-use crate::checks::{PASSWORD, fails_at_once, one, serves_impatient_callers, traffic};
-use crate::servers::mock::{HANG, Scripted, answering};
-use crate::servers::proxy::Proxy;
-use crate::support::{DeadPort, PATIENCE, serve, until};
-
-#[path = "../../examples/timelock/oracle/mod.rs"]
-pub mod oracle;
+use crate::common::checks::{PASSWORD, fails_at_once, one, serves_impatient_callers, traffic};
+use crate::common::mock::{HANG, Scripted, answering};
+use crate::common::oracle;
+use crate::common::proxy::Proxy;
+use crate::common::{DeadPort, PATIENCE, serve, until};
 
 const GRANT: (u16, &str) = (200, r#"{"start":9007199254740993,"count":2,"new":true}"#);
 

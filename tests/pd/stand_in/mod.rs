@@ -1,6 +1,5 @@
 //! A cluster in this process. A test changes its [`State`], and its members act on that.
 
-pub mod messages;
 mod server;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,10 +8,10 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::Status;
 
-use self::messages::{Members, Tso};
 pub use self::server::Acceptor;
 use self::server::Server;
-use crate::support::PATIENCE;
+use crate::common::PATIENCE;
+use crate::common::pd::messages::{Members, Tso};
 
 pub const PHYSICAL: i64 = 1_800_000_000_000;
 /// The cluster's first value is one more.

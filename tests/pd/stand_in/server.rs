@@ -21,9 +21,9 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use super::messages::{Header, Member, Members, Timestamp, Tso};
 use super::{PHYSICAL, State};
-use crate::support::DeadPort;
+use crate::common::DeadPort;
+use crate::common::pd::messages::{Header, Member, Members, Timestamp, Tso};
 
 pub trait Io: AsyncRead + AsyncWrite + Send {}
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use tower_coalesce::store::{self, ErrorKind, Postgres};
 
 use super::{HOUR, ahead};
-use crate::servers::postgres::{Server, app_url};
-use crate::servers::redis::{DURABLE, Site, VOLATILE};
-use crate::support::{DeadPort, until};
+use crate::common::postgres::{Server, app_url};
+use crate::common::redis::{DURABLE, Site, VOLATILE};
+use crate::common::{DeadPort, until};
 
 const HALF_A_SECOND: Duration = Duration::from_millis(500);
 /// Over a second, however slowly the test runs.

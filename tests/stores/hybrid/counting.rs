@@ -9,11 +9,11 @@ use tower_coalesce::store::{Any, ErrorKind, Memory};
 use tower_coalesce::{Count, Range};
 
 use super::{HOUR, ahead, now};
-use crate::checks::{fails_at_once, traffic};
-use crate::servers::link::Link;
-use crate::servers::postgres::{self, Server};
-use crate::servers::redis::{self, Site, VOLATILE};
-use crate::support::PATIENCE;
+use crate::common::PATIENCE;
+use crate::common::checks::{fails_at_once, traffic};
+use crate::common::link::Link;
+use crate::common::postgres::{self, Server};
+use crate::common::redis::{self, Site, VOLATILE};
 
 /// The millisecond that a counter may lead the clock by, and the one that has begun.
 const LEAD: Duration = Duration::from_millis(2);

@@ -3,10 +3,10 @@
 use tower_coalesce::store::{Any, ErrorKind};
 
 use super::now;
-use crate::checks::{ODD_NAMES, fails_at_once, one};
-use crate::servers::postgres::Server;
-use crate::servers::redis::{Site, VOLATILE};
-use crate::support::DeadPort;
+use crate::common::DeadPort;
+use crate::common::checks::{ODD_NAMES, fails_at_once, one};
+use crate::common::postgres::Server;
+use crate::common::redis::{Site, VOLATILE};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]

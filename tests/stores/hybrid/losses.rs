@@ -4,11 +4,11 @@
 use tower_coalesce::Coalesce;
 use tower_coalesce::store::{Postgres, Redis};
 
-use crate::checks::{Store, clients};
-use crate::servers::link::Link;
-use crate::servers::postgres::{self, Server};
-use crate::servers::redis::{self, Site, VOLATILE};
-use crate::support::{PATIENCE, Traffic, until};
+use crate::common::checks::{Store, clients};
+use crate::common::link::Link;
+use crate::common::postgres::{self, Server};
+use crate::common::redis::{self, Site, VOLATILE};
+use crate::common::{PATIENCE, Traffic, until};
 
 /// Two clients that close on a regression, and their callers.
 struct Load {

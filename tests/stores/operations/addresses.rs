@@ -10,10 +10,10 @@ use tokio::process::Command;
 use tower_coalesce::store::{ErrorKind, Redis};
 
 use super::fails;
-use crate::checks::one;
-use crate::servers::redis::{Site, VOLATILE};
-use crate::servers::{etcd, postgres};
-use crate::support::{DeadPort, example, fails_with, prints};
+use crate::common::checks::one;
+use crate::common::redis::{Site, VOLATILE};
+use crate::common::{DeadPort, example, fails_with, prints};
+use crate::common::{etcd, postgres};
 
 const FIRST: &str = "127.0.0.2";
 

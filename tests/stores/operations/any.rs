@@ -8,8 +8,8 @@ use tower_coalesce::store::{self, Any, ErrorKind, Etcd, Memory, Postgres, Redis,
 use tower_coalesce::{Coalesce, CoalesceLayer, Timestamp};
 
 use super::fails;
-use crate::checks::one;
-use crate::servers::redis::{DURABLE, Site};
+use crate::common::checks::one;
+use crate::common::redis::{DURABLE, Site};
 
 #[test]
 fn scheme_picks_the_store() {

@@ -7,11 +7,11 @@ use axum::routing::{get, post};
 use tower_coalesce::store::{ErrorKind, Etcd, Postgres};
 
 use super::fails;
-use crate::checks::{PASSWORD, one};
-use crate::servers::etcd::Cluster;
-use crate::servers::postgres::{Server, url};
-use crate::servers::redis::{DURABLE, Site, VOLATILE};
-use crate::support::{self, DeadPort, PATIENCE, serve, until};
+use crate::common::checks::{PASSWORD, one};
+use crate::common::etcd::Cluster;
+use crate::common::postgres::{Server, url};
+use crate::common::redis::{DURABLE, Site, VOLATILE};
+use crate::common::{self, DeadPort, PATIENCE, serve, until};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
@@ -157,7 +157,7 @@ async fn etcd_is_judged_by_its_real_replies_and_not_written_to() {
     let store = etcd(&[&ours.urls[0]]);
     let before = one(&store).await.unwrap();
 
-    let (_, version) = support::get(&format!("{}/version", ours.urls[0])).await;
+    let (_, version) = common::get(&format!("{}/version", ours.urls[0])).await;
     match version.contains(r#""etcdserver":"3.4.23""#) {
         true => fails(store.check().await, ErrorKind::Unsafe, "3.4.23"),
         false => store.check().await.unwrap(),

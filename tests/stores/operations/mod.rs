@@ -12,7 +12,7 @@ use std::fmt::Debug;
 
 use tower_coalesce::store::{Error, ErrorKind};
 
-use crate::checks::PASSWORD;
+use crate::common::checks::PASSWORD;
 
 /// Asserts an error of this kind, which names `cause` and shows no password.
 #[track_caller]

@@ -7,12 +7,12 @@ use std::time::Duration;
 use tower_coalesce::store::{ErrorKind, Etcd, Postgres, Redis};
 
 use super::fails;
-use crate::checks::{PASSWORD, Store, one};
-use crate::servers::etcd::Cluster;
-use crate::servers::mock::Scripted;
-use crate::servers::postgres::{Server, url};
-use crate::servers::redis::{Site, VOLATILE};
-use crate::support::{PATIENCE, post_as, until};
+use crate::common::checks::{PASSWORD, Store, one};
+use crate::common::etcd::Cluster;
+use crate::common::mock::Scripted;
+use crate::common::postgres::{Server, url};
+use crate::common::redis::{Site, VOLATILE};
+use crate::common::{PATIENCE, post_as, until};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]

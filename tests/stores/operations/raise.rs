@@ -6,10 +6,10 @@ use tower_coalesce::store::{Any, ErrorKind, Memory, Redis};
 use tower_coalesce::{Count, Ordinal, Timestamp};
 
 use super::fails;
-use crate::checks::{PASSWORD, one, traffic};
-use crate::servers::postgres::Server;
-use crate::servers::redis::{DURABLE, Site, VOLATILE};
-use crate::support::{PATIENCE, until};
+use crate::common::checks::{PASSWORD, one, traffic};
+use crate::common::postgres::Server;
+use crate::common::redis::{DURABLE, Site, VOLATILE};
+use crate::common::{PATIENCE, until};
 
 /// Counts from a million, and has no conversion to a number.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,11 +8,11 @@ use tower_coalesce::store::{Any, ErrorKind};
 use tower_coalesce::{Count, Timestamp};
 
 use super::fails;
-use crate::checks::{ODD_NAMES, PASSWORD, one, traffic};
-use crate::servers::redis::{DURABLE, Site};
-use crate::servers::{etcd, postgres};
-use crate::support::{DeadPort, PATIENCE, serve};
-use crate::timelock::oracle;
+use crate::common::checks::{ODD_NAMES, PASSWORD, one, traffic};
+use crate::common::oracle;
+use crate::common::redis::{DURABLE, Site};
+use crate::common::{DeadPort, PATIENCE, serve};
+use crate::common::{etcd, postgres};
 
 /// How a store differs from the others.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,8 +4,8 @@ use tower_coalesce::Timestamp;
 use tower_coalesce::store::{ErrorKind, Postgres};
 
 use super::fails;
-use crate::checks::{ODD_NAMES, one};
-use crate::servers::postgres::{Server, app_url};
+use crate::common::checks::{ODD_NAMES, one};
+use crate::common::postgres::{Server, app_url};
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql and pgbouncer"]

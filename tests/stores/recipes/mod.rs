@@ -16,8 +16,8 @@ mod pool {
     use tower::timeout::error::Elapsed;
     use tower::{Layer, service_fn};
 
-    use crate::servers::postgres::Server;
-    use crate::support::{PATIENCE, until};
+    use crate::common::postgres::Server;
+    use crate::common::{PATIENCE, until};
 
     const WAITING: &str = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
 

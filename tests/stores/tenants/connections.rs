@@ -9,11 +9,11 @@ use tower_coalesce::store::{Any, Postgres, Redis};
 use tower_coalesce::{CoalesceLayer, Timestamp};
 
 use super::{FAR, MAX_CONNECTIONS, first_value, patient, server_with, tenant};
-use crate::checks::one;
-use crate::servers::link::Link;
-use crate::servers::postgres::{Server, url};
-use crate::servers::redis::{self, Site, VOLATILE};
-use crate::support::{PATIENCE, until};
+use crate::common::checks::one;
+use crate::common::link::Link;
+use crate::common::postgres::{Server, url};
+use crate::common::redis::{self, Site, VOLATILE};
+use crate::common::{PATIENCE, until};
 
 const TENANTS: u64 = 2000;
 

@@ -10,10 +10,10 @@ use tower_coalesce::CoalesceLayer;
 use tower_coalesce::store::{ErrorKind, Postgres};
 
 use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant};
-use crate::checks::one;
-use crate::servers::link::Link;
-use crate::servers::postgres::{Server, app_url};
-use crate::support::{PATIENCE, Traffic};
+use crate::common::checks::one;
+use crate::common::link::Link;
+use crate::common::postgres::{Server, app_url};
+use crate::common::{PATIENCE, Traffic};
 
 const LOCKED: u64 = 64;
 

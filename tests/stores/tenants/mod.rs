@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use tower_coalesce::store::Postgres;
 
-use crate::servers::postgres::{Server, url};
-use crate::support::PATIENCE;
+use crate::common::PATIENCE;
+use crate::common::postgres::{Server, url};
 
 const MAX_CONNECTIONS: usize = 8;
 /// The round trip to a distant server.

@@ -11,10 +11,10 @@ use tower_coalesce::store::{self, Postgres, Redis};
 use tower_coalesce::{CoalesceLayer, Sequences, Timestamp};
 
 use super::FAR;
-use crate::servers::link::Link;
-use crate::servers::postgres::{Server, url};
-use crate::servers::redis::{Site, VOLATILE};
-use crate::support::PATIENCE;
+use crate::common::PATIENCE;
+use crate::common::link::Link;
+use crate::common::postgres::{Server, url};
+use crate::common::redis::{Site, VOLATILE};
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]

@@ -10,10 +10,10 @@ use tokio::time::{sleep, timeout};
 use tower_coalesce::store::{ErrorKind, Postgres};
 
 use super::{FAR, MAX_CONNECTIONS, first_value, patient, server_with, tenant};
-use crate::checks::one;
-use crate::servers::link::Link;
-use crate::servers::postgres::{Server, app_url};
-use crate::support::{PATIENCE, until};
+use crate::common::checks::one;
+use crate::common::link::Link;
+use crate::common::postgres::{Server, app_url};
+use crate::common::{PATIENCE, until};
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]

@@ -15,7 +15,7 @@ use tower::Layer;
 use tower_coalesce::{CoalesceLayer, Sequences, store};
 
 use super::{patient, server_with};
-use crate::support::{PATIENCE, Process};
+use crate::common::{PATIENCE, Process};
 
 /// Makes the test one of the clients. Holds the ports of PostgreSQL and of the parent.
 const CLIENT: &str = "COALESCE_TEST_CLIENT";

@@ -9,10 +9,10 @@ use tower_coalesce::Count;
 use tower_coalesce::store::{self, ErrorKind, Postgres};
 
 use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant};
-use crate::checks::{ODD_NAMES, one, traffic};
-use crate::servers::link::Link;
-use crate::servers::postgres::{Server, app_url};
-use crate::support::{PATIENCE, until};
+use crate::common::checks::{ODD_NAMES, one, traffic};
+use crate::common::link::Link;
+use crate::common::postgres::{Server, app_url};
+use crate::common::{PATIENCE, until};
 
 const CROWD: u64 = 200;
 const HYBRID: u64 = 1 << 58;

@@ -10,13 +10,13 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
 use tower_coalesce::store::{Etcd, Postgres, Redis, TimeLock, Tls};
 
-use crate::checks::{PASSWORD, Store, fails_at_once, one, traffic};
-use crate::servers::certificates::Certificates;
-use crate::servers::etcd::Cluster;
-use crate::servers::postgres::Server;
-use crate::servers::redis::Site;
-use crate::support::{DeadPort, PATIENCE, example, fails_with, prints, serve};
-use crate::timelock::oracle;
+use crate::common::certificates::Certificates;
+use crate::common::checks::{PASSWORD, Store, fails_at_once, one, traffic};
+use crate::common::etcd::Cluster;
+use crate::common::oracle;
+use crate::common::postgres::Server;
+use crate::common::redis::Site;
+use crate::common::{DeadPort, PATIENCE, example, fails_with, prints, serve};
 
 #[allow(deprecated)]
 fn ring() -> crypto::CryptoProvider {

@@ -7,10 +7,10 @@ use tokio::net::TcpListener;
 use tokio_rustls::LazyConfigAcceptor;
 use tower_coalesce::store::{Postgres, Tls};
 
-use crate::checks::{PASSWORD, fails_at_once, one};
-use crate::servers::certificates::Certificates;
-use crate::servers::postgres::Server;
-use crate::support::{PATIENCE, example, fails_with, prints};
+use crate::common::certificates::Certificates;
+use crate::common::checks::{PASSWORD, fails_at_once, one};
+use crate::common::postgres::Server;
+use crate::common::{PATIENCE, example, fails_with, prints};
 
 /// Restarts `server` with TLS, presenting `name` and trusting `ca`.
 async fn present(server: &mut Server, files: &Certificates, name: &str) {

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tower_coalesce::store::{Error, ErrorKind, Etcd, Postgres, Redis, TimeLock};
 
-use crate::checks::{PASSWORD, fails_at_once};
-use crate::support::DeadPort;
+use crate::common::DeadPort;
+use crate::common::checks::{PASSWORD, fails_at_once};
 
 #[track_caller]
 fn refused(result: Result<impl Debug, Error>, cause: &str) {

@@ -3,8 +3,8 @@
 use tower_coalesce::store::Postgres;
 
 use super::{has_nodes, refused};
-use crate::checks::one;
-use crate::servers::postgres::Server;
+use crate::common::checks::one;
+use crate::common::postgres::Server;
 
 #[test]
 fn server_that_libpq_would_override_is_refused() {

@@ -3,8 +3,8 @@
 use tower_coalesce::store::Redis;
 
 use super::{has_nodes, refused};
-use crate::checks::{PASSWORD, one};
-use crate::servers::redis::Site;
+use crate::common::checks::{PASSWORD, one};
+use crate::common::redis::Site;
 
 #[test]
 fn part_that_could_pick_another_counter_is_refused() {

@@ -8,8 +8,8 @@ use tokio::net::TcpListener;
 use tower_coalesce::store::{Any, Error, Etcd, Postgres, Redis, TimeLock};
 
 use super::refused;
-use crate::checks::{Store, one};
-use crate::support::PATIENCE;
+use crate::common::PATIENCE;
+use crate::common::checks::{Store, one};
 
 /// A password is some of these, with `ODDITIES` between. The number is no port that Linux assigns.
 const PARTS: [&str; 4] = ["hunter", "qzx", "wkv_j", "31337"];

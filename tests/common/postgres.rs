@@ -6,8 +6,8 @@ use tempfile::{TempDir, tempdir};
 use tokio::process::Command;
 use tower_coalesce::store::Postgres;
 
-use crate::checks::PASSWORD;
-use crate::support::{DeadPort, Process, prints, run, until};
+use super::checks::PASSWORD;
+use super::{DeadPort, Process, prints, run, until};
 
 /// Whom the servers run as when the tests run as root, which they refuse.
 const NOBODY: u32 = 65534;
@@ -35,7 +35,7 @@ impl Server {
         prints(server.tool("initdb").args(init)).await;
         fs::write(server.folder().join("data/pg_hba.conf"), ACCESS).unwrap();
         server.start().await;
-        server.sql(include_str!("../../../examples/postgres/schema.sql")).await;
+        server.sql(include_str!("../../examples/postgres/schema.sql")).await;
         let role = |name| format!("CREATE ROLE {name} SUPERUSER LOGIN PASSWORD '{PASSWORD}';");
         server.sql(&["app", "secure", "client"].map(role).concat()).await;
         server

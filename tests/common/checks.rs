@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use tower::{Layer, Service, ServiceExt};
 use tower_coalesce::{Coalesce, CoalesceLayer, Count, Range, store};
 
-use crate::support::{Traffic, until};
+use super::{Traffic, until};
 
 /// The password of every server here. It needs no escaping, so a leak of it is easy to find.
 pub const PASSWORD: &str = "hunter2";

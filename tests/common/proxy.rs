@@ -6,8 +6,8 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tower::timeout::error::Elapsed;
 
-use crate::checks::{Store, find, one};
-use crate::support::{PATIENCE, until};
+use super::checks::{Store, find, one};
+use super::{PATIENCE, until};
 
 /// A TCP proxy whose open connections can go silent, as when a firewall forgets them.
 pub struct Proxy {

@@ -5,8 +5,8 @@ use tempfile::{TempDir, tempdir};
 use tokio::process::Command;
 use tower_coalesce::store::Redis;
 
-use crate::checks::PASSWORD;
-use crate::support::{DeadPort, Process, until};
+use super::checks::PASSWORD;
+use super::{DeadPort, Process, until};
 
 pub const DURABLE: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
 pub const VOLATILE: &[&str] = &["--appendonly", "no"];

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
-use crate::support::serve;
+use super::serve;
 
 /// In a script: never answer.
 pub const HANG: (u16, &str) = (0, "");

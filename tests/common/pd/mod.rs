@@ -1,3 +1,9 @@
+//! Requests to PD, its gRPC messages, and a cluster of real members.
+
+#[cfg(feature = "tls")]
+pub mod cluster;
+pub mod messages;
+
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -6,7 +12,7 @@ use tower::ServiceExt;
 use tower_coalesce::store::{Error, ErrorKind, Pd};
 use tower_coalesce::{Count, Range};
 
-use crate::support::PATIENCE;
+use super::PATIENCE;
 
 /// A store that tries each node once, and never times out. So no test passes by waiting.
 pub fn client(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Pd {

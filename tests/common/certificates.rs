@@ -4,7 +4,7 @@ use tempfile::{TempDir, tempdir};
 use tokio::process::Command;
 use tower_coalesce::store::Tls;
 
-use crate::support::prints;
+use super::prints;
 
 /// `NAME.pem` and `NAME.key` for two authorities, `ca` and `stranger`, and for those whom `ca`
 /// signed: `server`, which is `localhost` and not `127.0.0.1`; `client`; and `nameless`.

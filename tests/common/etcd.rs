@@ -5,8 +5,8 @@ use tempfile::{TempDir, tempdir};
 use tokio::process::Command;
 use tower_coalesce::store::Etcd;
 
-use crate::checks::{PASSWORD, one};
-use crate::support::{DeadPort, Process, post_as, until};
+use super::checks::{PASSWORD, one};
+use super::{DeadPort, Process, post_as, until};
 
 pub struct Cluster {
     pub members: Vec<Process>,

@@ -6,9 +6,9 @@ use tempfile::{TempDir, tempdir};
 use tokio::process::Command;
 use tower_coalesce::store::Pd;
 
-use crate::calls::take;
-use crate::certificates::Certificates;
-use crate::support::{DeadPort, Process, get, until};
+use super::super::certificates::Certificates;
+use super::super::{DeadPort, Process, get, until};
+use super::take;
 
 pub struct Cluster {
     pub urls: Vec<String>,

@@ -1,5 +1,29 @@
+//! Servers, processes, a proxy and assertions that the tests and benchmarks share.
+//!
+//! Each binary includes this file once, under any name. Modules refer to each other through `super`,
+//! and are compiled only with the features that they need.
+
+#![allow(dead_code, unused_imports, reason = "each binary uses a different part")]
+
+#[cfg(feature = "tls")]
+pub mod certificates;
+#[cfg(feature = "store")]
+pub mod checks;
+#[cfg(feature = "etcd")]
+pub mod etcd;
 mod http;
+pub mod link;
+pub mod mock;
+#[path = "../../examples/timelock/oracle/mod.rs"]
+pub mod oracle;
+#[cfg(feature = "pd")]
+pub mod pd;
+#[cfg(all(unix, feature = "postgres"))]
+pub mod postgres;
 mod process;
+pub mod proxy;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod traffic;
 
 use std::time::Duration;
