@@ -13,8 +13,6 @@ mod hot;
 mod hybrid;
 mod lookup;
 mod looping;
-#[path = "../compare/proxy.rs"]
-mod proxy;
 mod report;
 #[path = "../compare/spread.rs"]
 mod spread;

@@ -12,7 +12,7 @@ use tower::Layer;
 use tower_coalesce::store::Any;
 use tower_coalesce::{CoalesceLayer, Error, Sequences};
 
-use crate::proxy;
+use crate::common::Proxy;
 use crate::report::Row;
 
 const TENANTS: usize = 2_000;
@@ -37,8 +37,8 @@ impl Case {
         }
         drop(near);
 
-        let proxy = proxy::start(([127, 0, 0, 1], self.port).into(), ROUND_TRIP)?;
-        let far = Any::new(&(self.url)(proxy.address.port()), &name(0))?;
+        let proxy = Proxy::delayed(self.port, ROUND_TRIP);
+        let far = Any::new(&(self.url)(proxy.port), &name(0))?;
         let layer = CoalesceLayer::new().close_on_regression(true);
         let tenants = Sequences::new(move |name: String| {
             ready(far.sequence(&name).map(|store| layer.layer(store)))

@@ -31,7 +31,8 @@ impl Cluster {
             command.args(["--initial-advertise-peer-urls", &peers[i]]);
             command.args(flags.iter().map(|flag| flag.replace("{}", &urls[i])));
             command.stderr(File::create(folder.path().join(format!("m{i}.log"))).unwrap());
-            Process::start(command.current_dir(&folder))
+            command.current_dir(&folder);
+            Process::restartable(command)
         };
         let mut members: Vec<_> = (0..size).map(start).collect();
         for (member, url) in members.iter_mut().zip(&urls) {

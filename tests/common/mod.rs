@@ -12,7 +12,6 @@ pub mod checks;
 #[cfg(feature = "etcd")]
 pub mod etcd;
 mod http;
-pub mod link;
 pub mod mock;
 #[path = "../../examples/timelock/oracle/mod.rs"]
 pub mod oracle;
@@ -21,15 +20,18 @@ pub mod pd;
 #[cfg(all(unix, feature = "postgres"))]
 pub mod postgres;
 mod process;
-pub mod proxy;
+mod proxy;
 #[cfg(feature = "redis")]
 pub mod redis;
+#[cfg(feature = "store")]
+pub mod suite;
 mod traffic;
 
 use std::time::Duration;
 
 pub use http::{Reply, get, post, post_as, serve};
 pub use process::{Process, example, fails_with, prints, run};
+pub use proxy::Proxy;
 pub use traffic::Traffic;
 
 /// How long a test waits for what should happen promptly.

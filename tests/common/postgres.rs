@@ -129,6 +129,11 @@ impl Server {
         self.process.take().unwrap().stop("QUIT").await;
     }
 
+    /// Returns the running server's main process.
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("the server is down")
+    }
+
     pub async fn promote(&self) {
         prints(self.tool("pg_ctl").arg("promote")).await;
     }
@@ -188,6 +193,7 @@ impl Server {
 /// SIGKILL alone would leave the server's shared memory behind.
 impl Drop for Server {
     fn drop(&mut self) {
+        self.process.iter().for_each(Process::wake);
         _ = self.tool("pg_ctl").args(["stop", "--mode=immediate"]).as_std_mut().output();
     }
 }

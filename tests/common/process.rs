@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Output, Stdio};
 use std::sync::Mutex;
+use std::{fs, mem};
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -49,20 +50,41 @@ pub async fn fails_with(command: &mut Command, cause: &str) {
     assert!(stderr.lines().count() == 1 && stderr.contains(cause), "{command:?} said: {stderr}");
 }
 
-/// A child process, killed when dropped.
-pub struct Process(Child);
+/// A child process. It is killed when this is dropped, and when the test's process dies.
+pub struct Process {
+    child: Child,
+    /// Kills `child` if the test's process dies without running destructors.
+    watchdog: Option<Child>,
+    /// The ids of the processes that `freeze` has stopped.
+    frozen: Mutex<Vec<u32>>,
+    /// What `restart` runs.
+    command: Option<Command>,
+}
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
         let child = command.kill_on_drop(true).spawn();
-        Self(child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")))
+        let child = child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        let watchdog = cfg!(unix).then(|| watchdog(child.id().unwrap()));
+        Self { child, watchdog, frozen: Mutex::default(), command: None }
+    }
+
+    /// Starts a process, and keeps its command for `restart`.
+    pub fn restartable(mut command: Command) -> Self {
+        let mut process = Self::start(&mut command);
+        process.command = Some(command);
+        process
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id().expect("the process has ended")
     }
 
     /// Starts a server that prints its URL, and returns that too.
     pub async fn listening(command: &mut Command) -> (Self, String) {
         let mut process = Self::start(command.stdout(Stdio::piped()));
         let mut line = String::new();
-        let mut stdout = BufReader::new(process.0.stdout.as_mut().unwrap());
+        let mut stdout = BufReader::new(process.child.stdout.as_mut().unwrap());
         timeout(PATIENCE, stdout.read_line(&mut line)).await.unwrap().unwrap();
         let url = line.trim().strip_prefix("listening on ").expect("it did not start");
         (process, url.to_owned())
@@ -71,7 +93,7 @@ impl Process {
     /// Waits until `is_up`, and fails at once if the process ends first.
     pub async fn until_up(&mut self, mut is_up: impl AsyncFnMut() -> bool) {
         until("the server is up", async || {
-            assert_eq!(self.0.try_wait().unwrap(), None, "the server ended");
+            assert_eq!(self.child.try_wait().unwrap(), None, "the server ended");
             is_up().await
         })
         .await;
@@ -79,22 +101,100 @@ impl Process {
 
     /// Sends a signal such as `TERM`.
     pub async fn signal(&self, signal: &str) {
-        let id = self.0.id().unwrap().to_string();
-        prints(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, &id])).await;
+        assert!(send(signal, &[self.id()]), "cannot send {signal}");
+    }
+
+    /// Stops the process and its children, such as PostgreSQL's backends, until `wake`.
+    pub async fn freeze(&self) {
+        let id = self.id();
+        self.signal("STOP").await;
+        self.frozen.lock().unwrap().push(id);
+        // A stopped process starts no more children.
+        until("the process has stopped", async || is_stopped(id)).await;
+        let children = children(id);
+        send("STOP", &children);
+        self.frozen.lock().unwrap().extend(&children);
+        until("its children have stopped", async || children.iter().copied().all(is_stopped)).await;
+    }
+
+    /// Ends a `freeze`. Does nothing if the process is not frozen.
+    pub fn wake(&self) {
+        let mut frozen = mem::take(&mut *self.frozen.lock().unwrap());
+        // Children first: their ids stay reserved until the parent runs again.
+        frozen.reverse();
+        send("CONT", &frozen);
     }
 
     /// Sends a signal, and waits for the end.
     pub async fn stop(self, signal: &str) -> ExitStatus {
         self.signal(signal).await;
+        self.wake();
         self.ended().await
     }
 
     pub async fn ended(mut self) -> ExitStatus {
-        timeout(PATIENCE, self.0.wait()).await.expect("it does not end").unwrap()
+        timeout(PATIENCE, self.child.wait()).await.expect("it does not end").unwrap()
     }
 
     /// Sends SIGKILL, and waits for the end.
     pub async fn kill(mut self) {
-        self.0.kill().await.unwrap();
+        self.crash().await;
     }
+
+    /// Like `kill`, but keeps the handle for `restart`.
+    pub async fn crash(&mut self) {
+        self.start_kill();
+        self.child.wait().await.unwrap();
+    }
+
+    /// Kills the process if it runs, and starts it again. Does not wait until it is up.
+    pub async fn restart(&mut self) {
+        self.crash().await;
+        *self = Self::restartable(self.command.take().expect("the process is not restartable"));
+    }
+
+    fn start_kill(&mut self) {
+        self.watchdog = None;
+        // This fails only if the process has already ended.
+        _ = self.child.start_kill();
+        self.wake();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.start_kill();
+    }
+}
+
+/// Starts a shell that kills `id` when its input closes, which happens when this process dies.
+fn watchdog(id: u32) -> Child {
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"read -r line; kill -s KILL "$0""#, &id.to_string()]);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.kill_on_drop(true).spawn().unwrap()
+}
+
+/// Returns whether all the processes received the signal.
+fn send(signal: &str, ids: &[u32]) -> bool {
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", r#"kill -s "$0" "$@""#, signal]).args(ids.iter().map(u32::to_string));
+    ids.is_empty() || command.output().unwrap().status.success()
+}
+
+/// Returns a field of `/proc/ID/status`, or `None` if the process is gone.
+fn status(id: u32, field: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    status.lines().find_map(|line| Some(line.strip_prefix(field)?.trim().to_owned()))
+}
+
+/// A process that has ended counts as stopped.
+fn is_stopped(id: u32) -> bool {
+    status(id, "State:").is_none_or(|state| state.starts_with(['T', 'Z']))
+}
+
+fn children(parent: u32) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    ids.filter(|&id| status(id, "PPid:") == Some(parent.to_string())).collect()
 }

@@ -26,7 +26,8 @@ impl Site {
         let mut command = Command::new("redis-server");
         command.args(["--bind", "127.0.0.1", "--port", &self.port.number().to_string()]);
         command.args(["--save", "", "--logfile", "log", "--requirepass", PASSWORD]).args(settings);
-        let mut server = Process::start(command.current_dir(&self.folder));
+        command.current_dir(&self.folder);
+        let mut server = Process::restartable(command);
         server.until_up(async || self.try_run::<u64>(&["DBSIZE"]).await.is_ok()).await;
         server
     }

@@ -1,5 +1,6 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
+use std::thread;
 
 use tokio::task::JoinSet;
 use tower_coalesce::{Coalesce, ErrorKind, Ordinal};
@@ -9,9 +10,12 @@ use super::until;
 const CALLERS_PER_CLIENT: usize = 16;
 
 /// Looping callers on several clients, who check each value as it arrives.
+///
+/// A stale or repeated value is a violation, and so is an error that is not the upstream's. Every
+/// method panics after a violation, and so does dropping the `Traffic`.
 pub struct Traffic {
     log: Arc<Mutex<Log>>,
-    _callers: JoinSet<()>,
+    callers: JoinSet<()>,
 }
 
 #[derive(Default)]
@@ -20,7 +24,14 @@ struct Log {
     highest: Option<u64>,
     successes: Vec<usize>,
     errors: usize,
-    violations: Vec<String>,
+    first_violation: Option<String>,
+    expects_violation: bool,
+}
+
+impl Log {
+    fn violate(&mut self, violation: String) {
+        self.first_violation.get_or_insert(violation);
+    }
 }
 
 impl Traffic {
@@ -32,22 +43,49 @@ impl Traffic {
                 callers.spawn(call_forever(index, client.clone(), log.clone()));
             }
         }
-        Self { log, _callers: callers }
+        Self { log, callers }
     }
 
     /// Waits until every client has had another 500 values.
     pub async fn flows(&self) {
         let before = self.log.lock().unwrap().successes.clone();
         until("every client gets values", async || {
+            self.assert_no_violation();
             let log = self.log.lock().unwrap();
-            assert!(log.violations.is_empty(), "{:?}", log.violations.first());
             log.successes.iter().zip(&before).all(|(now, before)| now - before >= 500)
         })
         .await;
     }
 
+    /// Returns how many calls the upstream has failed.
     pub fn errors(&self) -> usize {
+        self.assert_no_violation();
         self.log.lock().unwrap().errors
+    }
+
+    /// Waits for a violation and accepts it, for tests that show a setup to be unsafe.
+    pub async fn expect_violation(&self) {
+        self.log.lock().unwrap().expects_violation = true;
+        until("there is a violation", async || self.log.lock().unwrap().first_violation.is_some())
+            .await;
+    }
+
+    fn assert_no_violation(&self) {
+        let log = self.log.lock().unwrap();
+        let violation = log.first_violation.clone().filter(|_| !log.expects_violation);
+        drop(log);
+        assert_eq!(violation, None);
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            self.assert_no_violation();
+            while let Some(caller) = self.callers.try_join_next() {
+                caller.expect("a caller panicked");
+            }
+        }
     }
 }
 
@@ -61,9 +99,9 @@ async fn call_forever<T: Ordinal>(index: usize, client: Coalesce<T>, log: Arc<Mu
                 log.highest = log.highest.max(Some(value));
                 log.successes[index] += 1;
             }
-            Ok(value) => log.violations.push(format!("{value} is stale or repeated")),
+            Ok(value) => log.violate(format!("{value} is stale or repeated")),
             Err(error) if error.kind() == ErrorKind::Upstream => log.errors += 1,
-            Err(error) => log.violations.push(format!("{error:?}")),
+            Err(error) => return log.violate(format!("{error:?}")),
         }
     }
 }

@@ -6,8 +6,7 @@ use tempfile::NamedTempFile;
 
 use crate::axum_tenants::{start, tenant, value};
 use crate::common::redis::{DURABLE, Site, VOLATILE};
-use crate::common::{Process, example, fails_with, post};
-use crate::common::{etcd, postgres};
+use crate::common::{Process, etcd, example, fails_with, post, postgres};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]

@@ -7,8 +7,7 @@ use futures::future::join_all;
 use tempfile::tempdir;
 use tokio::sync::Notify;
 
-use crate::common::oracle;
-use crate::common::{Process, Reply, example, get, post, serve};
+use crate::common::{Process, Reply, example, get, oracle, post, serve};
 
 pub async fn start(flags: &[&str]) -> (Process, String) {
     Process::listening(example("axum").args(["--listen", "127.0.0.1:0"]).args(flags)).await

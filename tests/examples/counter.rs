@@ -2,10 +2,8 @@ use tempfile::tempdir;
 use tokio::process::Command;
 
 use crate::common::checks::PASSWORD;
-use crate::common::oracle;
-use crate::common::postgres;
 use crate::common::redis::{DURABLE, Site, VOLATILE};
-use crate::common::{DeadPort, example, fails_with, prints, run, serve};
+use crate::common::{DeadPort, example, fails_with, oracle, postgres, prints, run, serve};
 
 fn counter(args: &[&str]) -> Command {
     let mut command = example("counter");

@@ -8,8 +8,7 @@ use tower::ServiceExt;
 use tower_coalesce::store::{ErrorKind, TimeLock};
 use tower_coalesce::{Count, Timestamp};
 
-use crate::common::oracle;
-use crate::common::{Reply, post, serve};
+use crate::common::{Reply, oracle, post, serve};
 
 async fn start() -> (TempDir, String) {
     let state = tempdir().unwrap();

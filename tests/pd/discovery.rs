@@ -9,7 +9,8 @@ use tower::Layer;
 use tower_coalesce::CoalesceLayer;
 use tower_coalesce::store::{ErrorKind, Pd};
 
-use crate::common::pd::{assert_fails, client, one, take};
+use crate::common::checks::assert_fails;
+use crate::common::pd::{client, one, take};
 use crate::common::{DeadPort, PATIENCE, Traffic};
 use crate::stand_in::{START, StandIn};
 

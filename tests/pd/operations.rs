@@ -7,8 +7,10 @@ use tower_coalesce::store::ErrorKind::{Config, Unavailable, Unsupported};
 use tower_coalesce::store::{Any, Pd};
 use tower_coalesce::{Count, Timestamp};
 
-use crate::common::pd::{assert_fails, client, one};
-use crate::common::{DeadPort, example, fails_with, prints};
+use crate::common::checks::assert_fails;
+use crate::common::pd::{client, one};
+use crate::common::suite::{Abilities, behaves};
+use crate::common::{DeadPort, PATIENCE, example, fails_with, prints};
 use crate::stand_in::{START, StandIn};
 
 #[test]
@@ -39,6 +41,13 @@ fn store_is_built_without_a_runtime_and_outlasts_an_election() {
         shown(Pd::new(["http://127.0.0.1:1, http://127.0.0.1:2/"]).unwrap()),
         r#"Pd { nodes: ["127.0.0.1:1", "127.0.0.1:2"], timeout: 2s, retry_for: 30s, .. }"#
     );
+}
+
+#[tokio::test]
+async fn passes_the_shared_suite() {
+    let cluster = StandIn::start(3);
+    let open = |url| Any::new(&format!("pd+{url}"), "commits").unwrap().timeout(PATIENCE);
+    behaves([open(&cluster.urls[0]), open(&cluster.urls[1])], Abilities::PD).await;
 }
 
 #[tokio::test]

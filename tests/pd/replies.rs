@@ -11,8 +11,9 @@ use tower_coalesce::store::ErrorKind::{
 };
 
 use crate::common::PATIENCE;
+use crate::common::checks::assert_fails;
 use crate::common::pd::messages::{Error, Header, Members, Timestamp, Tso};
-use crate::common::pd::{assert_fails, client, one, take};
+use crate::common::pd::{client, one, take};
 use crate::stand_in::{START, StandIn};
 
 fn stamped(mut reply: Tso, edit: fn(&mut Timestamp)) -> Vec<Tso> {

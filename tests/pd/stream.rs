@@ -9,7 +9,8 @@ use tonic::Status;
 use tower_coalesce::Range;
 use tower_coalesce::store::{Error, ErrorKind, Pd};
 
-use crate::common::pd::{assert_fails, client, one, take};
+use crate::common::checks::assert_fails;
+use crate::common::pd::{client, one, take};
 use crate::stand_in::{START, StandIn};
 
 /// Returns once the leader has read the request.

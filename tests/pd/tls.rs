@@ -10,7 +10,8 @@ use tower_coalesce::store::ErrorKind;
 
 use crate::common::PATIENCE;
 use crate::common::certificates::Certificates;
-use crate::common::pd::{assert_fails, client, one, take};
+use crate::common::checks::assert_fails;
+use crate::common::pd::{client, one, take};
 use crate::stand_in::{Acceptor, START, StandIn};
 
 /// Its members demand a client certificate, and the protocol `h2`.

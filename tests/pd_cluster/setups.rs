@@ -6,9 +6,17 @@ use tower_coalesce::Timestamp;
 use tower_coalesce::store::{ErrorKind, Pd};
 
 use crate::common::certificates::Certificates;
+use crate::common::checks::assert_fails;
 use crate::common::pd::cluster::Cluster;
-use crate::common::pd::{assert_fails, client, one, take};
+use crate::common::pd::{client, one, take};
 use crate::common::post;
+use crate::common::suite::{Abilities, behaves};
+
+#[tokio::test]
+async fn passes_the_shared_suite() {
+    let cluster = Cluster::start(3).await;
+    behaves([0, 1].map(|member| client([&cluster.urls[member]]).into()), Abilities::PD).await;
+}
 
 #[tokio::test]
 async fn follower_alone_may_be_listed_and_the_first_member_may_be_down() {

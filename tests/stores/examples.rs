@@ -1,8 +1,7 @@
 //! The stores' examples, run as commands.
 
 use crate::common::redis::{DURABLE, Site};
-use crate::common::{DeadPort, example, fails_with, prints};
-use crate::common::{etcd, postgres};
+use crate::common::{DeadPort, etcd, example, fails_with, postgres, prints};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]

@@ -7,6 +7,7 @@ mod common;
 
 mod etcd;
 mod examples;
+mod fixtures;
 mod hybrid;
 mod operations;
 mod postgres;

@@ -7,12 +7,11 @@ use tower_coalesce::store::Postgres;
 use tower_coalesce::{CoalesceLayer, Count};
 
 use crate::common::checks::{
-    ODD_NAMES, PASSWORD, fails_at_once, one, serves_impatient_callers, traffic,
+    ODD_NAMES, PASSWORD, assert_reconnects, fails_at_once, one, serves_impatient_callers, traffic,
 };
 use crate::common::mock::BlackHole;
 use crate::common::postgres::{Server, app_url, url};
-use crate::common::proxy::Proxy;
-use crate::common::{DeadPort, PATIENCE, until};
+use crate::common::{DeadPort, PATIENCE, Proxy, until};
 
 /// The sessions of other clients than the one that asks.
 const OTHERS: &str =
@@ -109,8 +108,8 @@ async fn first_host_that_drops_syns_is_left() {
 #[ignore = "needs Debian's postgresql"]
 async fn silent_connection_is_replaced() {
     let server = Server::new().await;
-    let proxy = Proxy::to(server.port.number()).await;
-    proxy.assert_reconnects(orders(&url(&[proxy.port])).retry_for(Duration::ZERO)).await;
+    let proxy = Proxy::to(server.port.number());
+    assert_reconnects(&proxy, orders(&url(&[proxy.port])).retry_for(Duration::ZERO)).await;
 }
 
 #[tokio::test]

@@ -6,11 +6,10 @@ use tower::{Layer, ServiceExt};
 use tower_coalesce::store::Redis;
 use tower_coalesce::{CoalesceLayer, Count, ErrorKind};
 
-use crate::common::checks::{ODD_NAMES, PASSWORD, fails_at_once, one, traffic};
+use crate::common::checks::{ODD_NAMES, PASSWORD, assert_reconnects, fails_at_once, one, traffic};
 use crate::common::mock::answering;
-use crate::common::proxy::Proxy;
 use crate::common::redis::{DURABLE, Site, VOLATILE, url};
-use crate::common::until;
+use crate::common::{Proxy, until};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
@@ -46,9 +45,9 @@ async fn kill_without_persistence_is_a_regression() {
 async fn silent_connection_is_replaced() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
-    let proxy = Proxy::to(site.port.number()).await;
+    let proxy = Proxy::to(site.port.number());
     let redis = Redis::new(&url(proxy.port), "clock").unwrap();
-    proxy.assert_reconnects(redis.retry_for(Duration::ZERO)).await;
+    assert_reconnects(&proxy, redis.retry_for(Duration::ZERO)).await;
 }
 
 #[tokio::test]

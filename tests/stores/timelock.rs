@@ -12,11 +12,11 @@ use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_coalesce::store::TimeLock;
 use tower_coalesce::{CoalesceLayer, Count, Timestamp};
 
-use crate::common::checks::{PASSWORD, fails_at_once, one, serves_impatient_callers, traffic};
+use crate::common::checks::{
+    PASSWORD, assert_reconnects, fails_at_once, one, serves_impatient_callers, traffic,
+};
 use crate::common::mock::{HANG, Scripted, answering};
-use crate::common::oracle;
-use crate::common::proxy::Proxy;
-use crate::common::{DeadPort, PATIENCE, serve, until};
+use crate::common::{DeadPort, PATIENCE, Proxy, oracle, serve, until};
 
 const GRANT: (u16, &str) = (200, r#"{"start":9007199254740993,"count":2,"new":true}"#);
 
@@ -30,7 +30,7 @@ fn grant(start: impl std::fmt::Display) -> String {
 
 /// Serves `app` behind a proxy, and returns a client that does not retry.
 async fn proxied(app: Router) -> (Proxy, TimeLock) {
-    let proxy = Proxy::to(serve(app).await.parse::<Uri>().unwrap().port_u16().unwrap()).await;
+    let proxy = Proxy::to(serve(app).await.parse::<Uri>().unwrap().port_u16().unwrap());
     let timelock = timelock([format!("http://127.0.0.1:{}", proxy.port)]);
     (proxy, timelock.retry_for(Duration::ZERO))
 }
@@ -79,7 +79,7 @@ async fn short_deadline_does_not_pin_callers_to_a_hung_node() {
 async fn silent_connection_is_replaced() {
     let state = tempfile::tempdir().unwrap();
     let (proxy, timelock) = proxied(oracle::app(state.path()).unwrap()).await;
-    proxy.assert_reconnects(timelock).await;
+    assert_reconnects(&proxy, timelock).await;
 }
 
 #[tokio::test]

@@ -63,7 +63,7 @@ impl Cluster {
         command.args(["--initial-cluster", &Vec::from_iter(all).join(",")]);
         let log = File::create(self.folder.path().join(format!("{name}.log"))).unwrap();
         command.stdout(log.try_clone().unwrap()).stderr(log).current_dir(&self.folder);
-        self.members[index] = Some(Process::start(&mut command));
+        self.members[index] = Some(Process::restartable(command));
     }
 
     pub async fn until_all_serve(&self, configure: impl Fn(Pd) -> Pd) {

@@ -4,12 +4,11 @@
 pub mod cluster;
 pub mod messages;
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use tokio::time::timeout;
 use tower::ServiceExt;
-use tower_coalesce::store::{Error, ErrorKind, Pd};
+use tower_coalesce::store::{Error, Pd};
 use tower_coalesce::{Count, Range};
 
 use super::PATIENCE;
@@ -27,10 +26,4 @@ pub fn take(pd: &Pd, count: u32) -> impl Future<Output = Result<Range, Error>> +
 
 pub async fn one(pd: &Pd) -> u64 {
     take(pd, 1).await.unwrap().last().get()
-}
-
-#[track_caller]
-pub fn assert_fails(result: Result<impl Debug, Error>, kind: ErrorKind, cause: &str) {
-    let error = result.expect_err(cause);
-    assert!(error.kind() == kind && format!("{error:#}").contains(cause), "{error:?}");
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tower_coalesce::store::{self, ErrorKind, Postgres};
 
 use super::{HOUR, ahead};
+use crate::common::checks::assert_fails;
 use crate::common::postgres::{Server, app_url};
 use crate::common::redis::{DURABLE, Site, VOLATILE};
 use crate::common::{DeadPort, until};
@@ -15,9 +16,9 @@ const HALF_A_MINUTE: Duration = Duration::from_secs(30);
 
 #[track_caller]
 fn assert_unsafe(result: Result<(), store::Error>, cause: &str) {
-    let error = result.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unsafe, "{error:#}");
-    assert!(error.to_string().contains(cause), "{error:#}");
+    // The message itself must name the cause, without its sources.
+    assert!(result.as_ref().is_err_and(|error| error.to_string().contains(cause)), "{result:?}");
+    assert_fails(result, ErrorKind::Unsafe, cause);
 }
 
 async fn set_key(site: &Site, lead: Duration) {

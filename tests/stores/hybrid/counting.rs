@@ -9,11 +9,10 @@ use tower_coalesce::store::{Any, ErrorKind, Memory};
 use tower_coalesce::{Count, Range};
 
 use super::{HOUR, ahead, now};
-use crate::common::PATIENCE;
 use crate::common::checks::{fails_at_once, traffic};
-use crate::common::link::Link;
 use crate::common::postgres::{self, Server};
 use crate::common::redis::{self, Site, VOLATILE};
+use crate::common::{PATIENCE, Proxy};
 
 /// The millisecond that a counter may lead the clock by, and the one that has begun.
 const LEAD: Duration = Duration::from_millis(2);
@@ -87,15 +86,15 @@ async fn take_huge_ranges(stores: &[Any], highest: &Cell<i64>, goes_on: impl Fn(
 }
 
 async fn takes_one_round_trip(port: u16, url: impl Fn(u16) -> String) {
-    let link = Link::to(port).await;
-    let store = Any::new(&url(link.port), "orders").unwrap().hybrid(true).unwrap();
+    let proxy = Proxy::to(port);
+    let store = Any::new(&url(proxy.port), "orders").unwrap().hybrid(true).unwrap();
     let store = store.timeout(PATIENCE);
     take(&store, 1).await;
-    let before = link.round_trips();
+    let before = proxy.round_trips();
     for _ in 0..10 {
         take(&store, 1).await;
     }
-    assert_eq!(link.round_trips() - before, 10);
+    assert_eq!(proxy.round_trips() - before, 10);
 }
 
 /// A counter, and a way to `set` it behind its clients' backs.

@@ -5,10 +5,9 @@ use tower_coalesce::Coalesce;
 use tower_coalesce::store::{Postgres, Redis};
 
 use crate::common::checks::{Store, clients};
-use crate::common::link::Link;
 use crate::common::postgres::{self, Server};
 use crate::common::redis::{self, Site, VOLATILE};
-use crate::common::{PATIENCE, Traffic, until};
+use crate::common::{PATIENCE, Proxy, Traffic, until};
 
 /// Two clients that close on a regression, and their callers.
 struct Load {
@@ -43,6 +42,7 @@ impl Load {
         } else {
             let has_regressed = |clock: &Coalesce| clock.stats().regressions > 0;
             until("both have regressed", async || self.clocks.iter().all(has_regressed)).await;
+            self.traffic.expect_violation().await;
         }
     }
 }
@@ -86,18 +86,18 @@ async fn lagging_redis_replica_is_promoted_behind_one_address() {
     for is_hybrid in [false, true] {
         let (old, new) = (Site::new(), Site::new());
         let _servers = tokio::join!(old.start(SYNCS_AT_ONCE), new.start(SYNCS_AT_ONCE));
-        let address = Link::to(old.port.number()).await;
-        let replication = Link::to(old.port.number()).await;
+        let address = Proxy::to(old.port.number());
+        let replication = Proxy::to(old.port.number());
         new.follow(replication.port).await;
         let load = Load::on_redis(address.port, is_hybrid).await;
         new.until_it_has("clock").await;
-        replication.hold();
+        replication.hold_replies();
         load.traffic.flows().await;
 
         // In this order there are never two primaries.
         old.follow(new.port.number()).await;
         new.run::<()>(&["REPLICAOF", "NO", "ONE"]).await;
-        address.move_to(new.port.number());
+        address.retarget(new.port.number());
         load.assert_only_hybrid_goes_on().await;
     }
 }
@@ -107,14 +107,14 @@ async fn lagging_redis_replica_is_promoted_behind_one_address() {
 async fn postgres_fails_over_to_a_lagging_standby() {
     for is_hybrid in [false, true] {
         let mut primary = Server::new().await;
-        let replication = Link::to(primary.port.number()).await;
+        let replication = Proxy::to(primary.port.number());
         let standby = Server::standby_of(replication.port).await;
         let [a, b] = [&primary, &standby].map(|server| server.port.number());
         let load = Load::on_postgres([&[a, b], &[b, a]], is_hybrid).await;
         let follows =
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT last > 0 FROM counters";
         until("the standby follows", async || standby.sql(follows).await.ends_with('t')).await;
-        replication.hold();
+        replication.hold_replies();
         load.traffic.flows().await;
 
         primary.crash().await;

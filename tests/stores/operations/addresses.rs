@@ -9,11 +9,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 use tower_coalesce::store::{ErrorKind, Redis};
 
-use super::fails;
-use crate::common::checks::one;
+use crate::common::checks::{assert_fails, one};
 use crate::common::redis::{Site, VOLATILE};
-use crate::common::{DeadPort, example, fails_with, prints};
-use crate::common::{etcd, postgres};
+use crate::common::{DeadPort, etcd, example, fails_with, postgres, prints};
 
 const FIRST: &str = "127.0.0.2";
 
@@ -74,6 +72,6 @@ fn slow_look_up_is_named() {
         let redis = Redis::new(&format!("redis://localhost:{}", dead.number()), "k").unwrap();
         let redis = redis.retry_for(Duration::ZERO);
         let (result, ()) = tokio::join!(one(&redis), tokio::time::advance(Duration::from_secs(3)));
-        fails(result, ErrorKind::Unavailable, "no answer to the name look-up in 2s");
+        assert_fails(result, ErrorKind::Unavailable, "no answer to the name look-up in 2s");
     });
 }

@@ -7,8 +7,7 @@ use tower::{BoxError, Layer};
 use tower_coalesce::store::{self, Any, ErrorKind, Etcd, Memory, Postgres, Redis, TimeLock};
 use tower_coalesce::{Coalesce, CoalesceLayer, Timestamp};
 
-use super::fails;
-use crate::common::checks::one;
+use crate::common::checks::{assert_fails, one};
 use crate::common::redis::{DURABLE, Site};
 
 #[test]
@@ -31,15 +30,19 @@ fn scheme_picks_the_store() {
 #[test]
 fn unknown_scheme_lists_the_known_ones() {
     for url in ["", "a:6379", "http://a", "hunter2://a", "u:hunter2@a", "memory:hunter2"] {
-        fails(Any::new(url, "k"), ErrorKind::Config, "postgres://, etcd+http(s)://");
+        assert_fails(Any::new(url, "k"), ErrorKind::Config, "postgres://, etcd+http(s)://");
     }
-    fails(Any::new("etcd+http://a,timelock+http://b", "k"), ErrorKind::Config, "http://HOST:PORT");
+    assert_fails(
+        Any::new("etcd+http://a,timelock+http://b", "k"),
+        ErrorKind::Config,
+        "http://HOST:PORT",
+    );
 }
 
 #[test]
 #[cfg(not(feature = "pd"))]
 fn scheme_names_the_missing_feature() {
-    fails(Any::new("pd+http://a:2379", "k"), ErrorKind::Config, "the feature `pd`");
+    assert_fails(Any::new("pd+http://a:2379", "k"), ErrorKind::Config, "the feature `pd`");
 }
 
 #[test]
@@ -72,7 +75,7 @@ fn memory_needs_no_runtime_and_can_be_set_back() {
     memory.set(Timestamp::new(7));
     assert_eq!(block_on(one(&memory)).unwrap(), 8);
     memory.set(Timestamp::new(u64::MAX));
-    fails(block_on(one(&memory)), ErrorKind::BadCounter, "overflow");
+    assert_fails(block_on(one(&memory)), ErrorKind::BadCounter, "overflow");
 }
 
 /// The README's set-up.

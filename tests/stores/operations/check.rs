@@ -6,8 +6,7 @@ use axum::Router;
 use axum::routing::{get, post};
 use tower_coalesce::store::{ErrorKind, Etcd, Postgres};
 
-use super::fails;
-use crate::common::checks::{PASSWORD, one};
+use crate::common::checks::{PASSWORD, assert_fails, one};
 use crate::common::etcd::Cluster;
 use crate::common::postgres::{Server, url};
 use crate::common::redis::{DURABLE, Site, VOLATILE};
@@ -21,7 +20,7 @@ async fn redis_replica_is_refused_even_if_writable() {
     let _server = site.start(&[DURABLE, &replica].concat()).await;
     for read_only in ["yes", "no"] {
         site.run::<()>(&["CONFIG", "SET", "replica-read-only", read_only]).await;
-        fails(site.store().check().await, ErrorKind::Unsafe, "replica");
+        assert_fails(site.store().check().await, ErrorKind::Unsafe, "replica");
     }
     site.run::<()>(&["REPLICAOF", "NO", "ONE"]).await;
     site.store().check().await.unwrap();
@@ -36,7 +35,7 @@ async fn redis_cluster_node_is_refused_also_without_hello() {
         let renamed: &[&str] =
             if hello.is_empty() { &["--rename-command", "HELLO", ""] } else { &[] };
         let _server = site.start(&[DURABLE, &cluster, renamed].concat()).await;
-        fails(site.store().check().await, ErrorKind::Unsafe, "cluster mode");
+        assert_fails(site.store().check().await, ErrorKind::Unsafe, "cluster mode");
     }
 }
 
@@ -53,7 +52,7 @@ async fn redis_is_refused_until_its_first_log_is_written_but_not_during_a_later_
 
     delay("20000000").await;
     site.run::<()>(&["CONFIG", "SET", "appendfsync", "always", "appendonly", "yes"]).await;
-    fails(redis.check().await, ErrorKind::Unavailable, "wait for the first rewrite");
+    assert_fails(redis.check().await, ErrorKind::Unavailable, "wait for the first rewrite");
 
     // Only a new rewrite forgets the delay.
     delay("0").await;
@@ -79,7 +78,7 @@ async fn redis_key_must_be_an_integer_that_stays() {
         (&["SET", "clock", "1", "EX", "1000"], ErrorKind::Unsafe, "PERSIST"),
     ] {
         site.run::<()>(command).await;
-        fails(site.store().check().await, kind, cause);
+        assert_fails(site.store().check().await, kind, cause);
     }
     site.run::<()>(&["PERSIST", "clock"]).await;
     site.store().check().await.unwrap();
@@ -93,26 +92,26 @@ async fn postgres_names_each_cause() {
     let app = format!("postgres://app:{PASSWORD}@127.0.0.1:{}/postgres", server.port.number());
     let check = async || Postgres::new(&app, "orders").unwrap().check().await;
 
-    fails(check().await, ErrorKind::Denied, "permission denied");
+    assert_fails(check().await, ErrorKind::Denied, "permission denied");
     server.sql("GRANT SELECT ON counters TO app").await;
-    fails(check().await, ErrorKind::Denied, "grant it UPDATE");
+    assert_fails(check().await, ErrorKind::Denied, "grant it UPDATE");
     server.sql("GRANT UPDATE (last) ON counters TO app").await;
     check().await.unwrap();
     assert_eq!(server.sql("SELECT last FROM counters").await, "0");
 
     server.sql("ALTER ROLE app SET default_transaction_read_only = on").await;
-    fails(check().await, ErrorKind::Unsafe, "read-only");
+    assert_fails(check().await, ErrorKind::Unsafe, "read-only");
     server.sql("ALTER ROLE app RESET ALL").await;
 
     server.sql("ALTER SYSTEM SET fsync = off").await;
     server.sql("SELECT pg_reload_conf()").await;
     until("fsync is off", async || server.sql("SHOW fsync").await == "off").await;
-    fails(check().await, ErrorKind::Unsafe, "fsync is off");
+    assert_fails(check().await, ErrorKind::Unsafe, "fsync is off");
 
     server.sql("DELETE FROM counters").await;
-    fails(check().await, ErrorKind::NoCounter, "no counter is named");
+    assert_fails(check().await, ErrorKind::NoCounter, "no counter is named");
     server.sql("DROP TABLE counters").await;
-    fails(check().await, ErrorKind::NoCounter, "name that with `table`");
+    assert_fails(check().await, ErrorKind::NoCounter, "name that with `table`");
 }
 
 #[tokio::test]
@@ -120,7 +119,7 @@ async fn postgres_names_each_cause() {
 async fn postgres_passes_a_standby_by_if_the_primary_is_listed() {
     let primary = Server::new().await;
     let standby = primary.synchronous_standby().await;
-    fails(standby.store().check().await, ErrorKind::Unsafe, "read-only");
+    assert_fails(standby.store().check().await, ErrorKind::Unsafe, "read-only");
     let both = url(&[standby.port.number(), primary.port.number()]);
     Postgres::new(&both, "orders").unwrap().check().await.unwrap();
 }
@@ -142,10 +141,10 @@ async fn etcd_looks_at_every_member_that_answers() {
         check(member(1, version).await).await.unwrap();
     }
     for version in ["3.3.99", "3.4.31", "3.5.0", "3.5.13"] {
-        fails(check(member(1, version).await).await, ErrorKind::Unsafe, version);
+        assert_fails(check(member(1, version).await).await, ErrorKind::Unsafe, version);
     }
-    fails(check(member(2, "3.6.0").await).await, ErrorKind::Unsafe, "another cluster");
-    fails(check(member(1, "new").await).await, ErrorKind::Other, "cannot be read");
+    assert_fails(check(member(2, "3.6.0").await).await, ErrorKind::Unsafe, "another cluster");
+    assert_fails(check(member(1, "new").await).await, ErrorKind::Other, "cannot be read");
 }
 
 #[tokio::test]
@@ -159,10 +158,10 @@ async fn etcd_is_judged_by_its_real_replies_and_not_written_to() {
 
     let (_, version) = common::get(&format!("{}/version", ours.urls[0])).await;
     match version.contains(r#""etcdserver":"3.4.23""#) {
-        true => fails(store.check().await, ErrorKind::Unsafe, "3.4.23"),
+        true => assert_fails(store.check().await, ErrorKind::Unsafe, "3.4.23"),
         false => store.check().await.unwrap(),
     }
-    fails(
+    assert_fails(
         etcd(&[&ours.urls[0], &theirs.urls[0]]).check().await,
         ErrorKind::Unsafe,
         "another cluster",
@@ -171,10 +170,10 @@ async fn etcd_is_judged_by_its_real_replies_and_not_written_to() {
 
     ours.call(0, "auth/user/add", &format!(r#"{{"name":"app","password":"{PASSWORD}"}}"#)).await;
     ours.require_login().await;
-    fails(
+    assert_fails(
         store.clone().login("app", PASSWORD).check().await,
         ErrorKind::Denied,
         "permission denied",
     );
-    fails(store.check().await, ErrorKind::Denied, "user name is empty");
+    assert_fails(store.check().await, ErrorKind::Denied, "user name is empty");
 }

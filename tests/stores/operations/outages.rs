@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use tower_coalesce::store::{ErrorKind, Etcd, Postgres, Redis};
 
-use super::fails;
-use crate::common::checks::{PASSWORD, Store, one};
+use crate::common::checks::{PASSWORD, Store, assert_fails, one};
 use crate::common::etcd::Cluster;
 use crate::common::mock::Scripted;
 use crate::common::postgres::{Server, url};
@@ -28,7 +27,7 @@ async fn redis_that_is_busy_when_a_database_is_selected_is_tried_again() {
     let once =
         || Redis::new(&format!("{}/3", site.url()), "other").unwrap().retry_for(Duration::ZERO);
     until("the script runs", async || one(&once()).await.is_err()).await;
-    fails(one(&once()).await, ErrorKind::Unavailable, "cannot select database 3");
+    assert_fails(one(&once()).await, ErrorKind::Unavailable, "cannot select database 3");
 
     let (value, ()) = tokio::join!(one(&redis), site.run(&["SCRIPT", "KILL"]));
     assert_eq!(value.unwrap(), 1);
@@ -40,9 +39,9 @@ async fn redis_database_that_cannot_be_selected_is_no_outage() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
     let select = async |db| one(&Redis::new(&format!("{}/{db}", site.url()), "k").unwrap()).await;
-    fails(select(99).await, ErrorKind::Config, "out of range");
+    assert_fails(select(99).await, ErrorKind::Config, "out of range");
     site.run::<()>(&["ACL", "SETUSER", "default", "-select"]).await;
-    fails(select(3).await, ErrorKind::Denied, "cannot select database 3");
+    assert_fails(select(3).await, ErrorKind::Denied, "cannot select database 3");
     assert_eq!(site.run::<u64>(&["DBSIZE"]).await, 0);
 }
 
@@ -97,8 +96,8 @@ async fn outage_tells_each_nodes_failure() {
     let [a, b] = [&primary, &standby].map(|server| server.port.number());
     let postgres = Postgres::new(&url(&[a, b]), "orders").unwrap().retry_for(Duration::ZERO);
     let stopped = format!("at 127.0.0.1:{a}: cannot connect: Connection refused");
-    fails(one(&postgres).await, ErrorKind::Unavailable, &stopped);
-    fails(one(&postgres).await, ErrorKind::Unavailable, "read-only transaction");
+    assert_fails(one(&postgres).await, ErrorKind::Unavailable, &stopped);
+    assert_fails(one(&postgres).await, ErrorKind::Unavailable, "read-only transaction");
 }
 
 /// A password that a test changes. Without one, asking for it fails.
@@ -115,14 +114,14 @@ impl Vault {
 
     /// `rotate` gives the server a password, and closes the store's connections.
     async fn assert_is_followed_by(&self, store: impl Store, rotate: impl AsyncFn(&str)) {
-        fails(one(&store).await, ErrorKind::Unavailable, "cannot get the password: sealed");
+        assert_fails(one(&store).await, ErrorKind::Unavailable, "cannot get the password: sealed");
         for (password, expected) in [("first", 1), ("second", 2)] {
             rotate(password).await;
             *self.0.lock().unwrap() = Some(format!("{password}\n"));
             assert_eq!(one(&store).await.unwrap(), expected);
         }
         rotate("third").await;
-        fails(one(&store).await, ErrorKind::Denied, "cannot log in");
+        assert_fails(one(&store).await, ErrorKind::Denied, "cannot log in");
     }
 }
 
@@ -132,7 +131,7 @@ async fn redis_password_rotates() {
     let (site, vault) = (Site::new(), Vault::default());
     let _server = site.start(VOLATILE).await;
     let redis = Redis::new(&site.port.url("redis").replace("//", "//app:@"), "clock").unwrap();
-    fails(one(&redis).await, ErrorKind::Config, "`password_with`");
+    assert_fails(one(&redis).await, ErrorKind::Config, "`password_with`");
 
     let redis = redis.password_with(vault.reader()).retry_for(Duration::ZERO);
     let rotate = async |password: &str| {

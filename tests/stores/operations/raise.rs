@@ -5,8 +5,7 @@ use tower::ServiceExt;
 use tower_coalesce::store::{Any, ErrorKind, Memory, Redis};
 use tower_coalesce::{Count, Ordinal, Timestamp};
 
-use super::fails;
-use crate::common::checks::{PASSWORD, one, traffic};
+use crate::common::checks::{PASSWORD, assert_fails, one, traffic};
 use crate::common::postgres::Server;
 use crate::common::redis::{DURABLE, Site, VOLATILE};
 use crate::common::{PATIENCE, until};
@@ -40,7 +39,11 @@ async fn no_value_repeats_under_traffic([store, other]: [Any; 2]) {
         let raises = [&store, &other, &store].map(|store| store.raise_to(Timestamp::new(value)));
         try_join_all(raises).await.unwrap();
         assert!(one(&other).await.unwrap() > value);
-        fails(store.raise_to(Timestamp::new(u64::MAX)).await, ErrorKind::Config, "out of range");
+        assert_fails(
+            store.raise_to(Timestamp::new(u64::MAX)).await,
+            ErrorKind::Config,
+            "out of range",
+        );
         traffic.flows().await;
     }
     assert!(one(&store).await.unwrap() < (1 << 62) + (1 << 30), "raising twice overshoots");
@@ -103,7 +106,7 @@ async fn postgres() {
     is_exact(&store(), async |last| _ = client.execute(sql, &[&last]).await.unwrap()).await;
 
     let missing = store().sequence("missing").unwrap();
-    fails(missing.raise_to(Timestamp::new(1)).await, ErrorKind::NoCounter, "`create`");
+    assert_fails(missing.raise_to(Timestamp::new(1)).await, ErrorKind::NoCounter, "`create`");
 }
 
 #[tokio::test]
@@ -130,7 +133,11 @@ async fn redis_leaves_a_bad_key_and_an_expiry_alone() {
     let _server = site.start(VOLATILE).await;
     for text in ["text", "1.5", "007", ""] {
         site.run::<()>(&["SET", "clock", text]).await;
-        fails(site.store().raise_to(Timestamp::new(9)).await, ErrorKind::BadCounter, "integer");
+        assert_fails(
+            site.store().raise_to(Timestamp::new(9)).await,
+            ErrorKind::BadCounter,
+            "integer",
+        );
         assert_eq!(site.run::<String>(&["GET", "clock"]).await, text);
     }
     site.run::<()>(&["SET", "clock", "1", "EX", "1000"]).await;
@@ -151,9 +158,9 @@ async fn redis_user_with_the_fewest_permissions_can_do_all_but_raise() {
     redis.check().await.unwrap();
     redis.create().await.unwrap();
     assert_eq!(one(&redis).await.unwrap(), 1);
-    fails(redis.raise_to(Timestamp::new(9)).await, ErrorKind::Denied, "permissions EVAL");
+    assert_fails(redis.raise_to(Timestamp::new(9)).await, ErrorKind::Denied, "permissions EVAL");
     assert_eq!(one(&redis).await.unwrap(), 2);
 
     site.run::<()>(&["REPLICAOF", "127.0.0.1", &site.port.number().to_string()]).await;
-    fails(redis.check().await, ErrorKind::Unsafe, "replica");
+    assert_fails(redis.check().await, ErrorKind::Unsafe, "replica");
 }

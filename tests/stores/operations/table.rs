@@ -3,8 +3,7 @@
 use tower_coalesce::Timestamp;
 use tower_coalesce::store::{ErrorKind, Postgres};
 
-use super::fails;
-use crate::common::checks::{ODD_NAMES, one};
+use crate::common::checks::{ODD_NAMES, assert_fails, one};
 use crate::common::postgres::{Server, app_url};
 
 #[tokio::test]
@@ -19,7 +18,7 @@ async fn search_path_that_another_client_leaks_cannot_pick_the_counter() {
     by_path.check().await.unwrap();
 
     server.sql("INSERT INTO other.counters VALUES ('orders', 0)").await;
-    fails(by_path.check().await, ErrorKind::Unsafe, r#""other" and "public""#);
+    assert_fails(by_path.check().await, ErrorKind::Unsafe, r#""other" and "public""#);
     named.check().await.unwrap();
     assert_eq!(one(&named).await.unwrap(), 1);
 
@@ -28,7 +27,7 @@ async fn search_path_that_another_client_leaks_cannot_pick_the_counter() {
     assert_eq!(one(&named.sequence("orders").unwrap()).await.unwrap(), 2);
 
     server.sql("DROP TABLE other.counters").await;
-    fails(one(&by_path).await, ErrorKind::NoCounter, "name that with `table`");
+    assert_fails(one(&by_path).await, ErrorKind::NoCounter, "name that with `table`");
 }
 
 #[tokio::test]
@@ -37,9 +36,9 @@ async fn names_of_tables_stay_text() {
     let server = Server::new().await;
     for name in ODD_NAMES.into_iter().chain(["Counters", "asked", "a.b"]) {
         let store = server.store().table(name, name).unwrap();
-        fails(store.create().await, ErrorKind::Config, "does not exist");
+        assert_fails(store.create().await, ErrorKind::Config, "does not exist");
         server.sql(&format!("CREATE SCHEMA \"{}\"", name.replace('"', "\"\""))).await;
-        fails(store.check().await, ErrorKind::NoCounter, "`create` makes it");
+        assert_fails(store.check().await, ErrorKind::NoCounter, "`create` makes it");
 
         let other = store.sequence("other").unwrap();
         tokio::try_join!(store.create(), other.create()).unwrap();
@@ -56,7 +55,7 @@ async fn names_of_tables_stay_text() {
 fn name_that_the_server_would_change_is_refused() {
     for name in ["", "a\0b", &"é".repeat(32)] {
         let store = || Postgres::new("host=a", "k").unwrap();
-        fails(store().table(name, "t"), ErrorKind::Config, "1 to 63 bytes");
-        fails(store().table("s", name), ErrorKind::Config, "1 to 63 bytes");
+        assert_fails(store().table(name, "t"), ErrorKind::Config, "1 to 63 bytes");
+        assert_fails(store().table("s", name), ErrorKind::Config, "1 to 63 bytes");
     }
 }

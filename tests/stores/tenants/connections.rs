@@ -10,10 +10,9 @@ use tower_coalesce::{CoalesceLayer, Timestamp};
 
 use super::{FAR, MAX_CONNECTIONS, first_value, patient, server_with, tenant};
 use crate::common::checks::one;
-use crate::common::link::Link;
 use crate::common::postgres::{Server, url};
 use crate::common::redis::{self, Site, VOLATILE};
-use crate::common::{PATIENCE, until};
+use crate::common::{PATIENCE, Proxy, until};
 
 const TENANTS: u64 = 2000;
 
@@ -44,21 +43,21 @@ async fn give_up_again_and_again(store: Any) {
     assert!(clock.stats().abandoned_requests > 2 * MAX_CONNECTIONS as u64, "{:?}", clock.stats());
 }
 
-fn redis(link: &Link) -> Any {
-    Redis::new(&redis::url(link.port), "clock").unwrap().timeout(PATIENCE).into()
+fn redis(proxy: &Proxy) -> Any {
+    Redis::new(&redis::url(proxy.port), "clock").unwrap().timeout(PATIENCE).into()
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
 async fn quiet_tenants_share_statements_on_a_distant_postgres() {
     let server = server_with(TENANTS).await;
-    let link = Link::delayed(server.port.number(), FAR).await;
-    let values = call_quiet_tenants(patient(link.port).into()).await;
+    let proxy = Proxy::delayed(server.port.number(), FAR);
+    let values = call_quiet_tenants(patient(proxy.port).into()).await;
 
     let first = (0..TENANTS).map(first_value);
     assert!(first.clone().chain(first.map(|value| value + 1)).eq(values));
-    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
-    assert!(link.round_trips() < 800, "{} round trips for 4,000 calls", link.round_trips());
+    assert!(proxy.connections() <= MAX_CONNECTIONS, "{}", proxy.connections());
+    assert!(proxy.round_trips() < 800, "{} round trips for 4,000 calls", proxy.round_trips());
 }
 
 #[tokio::test]
@@ -66,10 +65,10 @@ async fn quiet_tenants_share_statements_on_a_distant_postgres() {
 async fn quiet_tenants_share_one_connection_to_a_distant_redis() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
-    let link = Link::delayed(site.port.number(), FAR).await;
-    let values = call_quiet_tenants(redis(&link)).await;
+    let proxy = Proxy::delayed(site.port.number(), FAR);
+    let values = call_quiet_tenants(redis(&proxy)).await;
     assert_eq!(values, [[1; TENANTS as usize], [2; TENANTS as usize]].concat());
-    assert_eq!(link.connections(), 1);
+    assert_eq!(proxy.connections(), 1);
 }
 
 #[tokio::test]
@@ -78,9 +77,9 @@ async fn callers_who_give_up_leave_redis_its_connection() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
     for is_hybrid in [false, true] {
-        let link = Link::delayed(site.port.number(), 2 * FAR).await;
-        give_up_again_and_again(redis(&link).hybrid(is_hybrid).unwrap()).await;
-        assert_eq!(link.connections(), 1);
+        let proxy = Proxy::delayed(site.port.number(), 2 * FAR);
+        give_up_again_and_again(redis(&proxy).hybrid(is_hybrid).unwrap()).await;
+        assert_eq!(proxy.connections(), 1);
     }
 }
 
@@ -88,9 +87,9 @@ async fn callers_who_give_up_leave_redis_its_connection() {
 #[ignore = "needs Debian's postgresql"]
 async fn callers_who_give_up_leave_postgres_its_connections() {
     let server = Server::new().await;
-    let link = Link::delayed(server.port.number(), 2 * FAR).await;
-    give_up_again_and_again(patient(link.port).into()).await;
-    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
+    let proxy = Proxy::delayed(server.port.number(), 2 * FAR);
+    give_up_again_and_again(patient(proxy.port).into()).await;
+    assert!(proxy.connections() <= MAX_CONNECTIONS, "{}", proxy.connections());
 }
 
 #[tokio::test]
@@ -99,7 +98,7 @@ async fn callers_who_give_up_get_past_a_standby() {
     let primary = Server::new().await;
     let standby = Server::standby_of(primary.port.number()).await;
     // It takes two round trips to be refused there, and each caller waits for one.
-    let far = Link::delayed(standby.port.number(), 3 * FAR).await;
+    let far = Proxy::delayed(standby.port.number(), 3 * FAR);
     let store = Postgres::new(&url(&[far.port, primary.port.number()]), "orders").unwrap();
     let clock = CoalesceLayer::new().layer(store);
     until("a call is answered", async || {
@@ -113,8 +112,8 @@ async fn callers_who_give_up_get_past_a_standby() {
 async fn wait_for_a_connection_is_no_timeout() {
     let server = server_with(150).await;
     // One by one, on eight connections, the calls below take well over the timeout.
-    let link = Link::delayed(server.port.number(), 5 * FAR).await;
-    let store = patient(link.port).timeout(Duration::from_secs(3));
+    let proxy = Proxy::delayed(server.port.number(), 5 * FAR);
+    let store = patient(proxy.port).timeout(Duration::from_secs(3));
     let call = async |n| {
         let (old, new) = (tenant(&store, n), tenant(&store, 1000 + n));
         tokio::try_join!(new.create(), old.check(), old.raise_to(Timestamp::new(0)), one(&old))
@@ -122,5 +121,5 @@ async fn wait_for_a_connection_is_no_timeout() {
     for result in timeout(PATIENCE, join_all((0..150).map(call))).await.unwrap() {
         result.unwrap();
     }
-    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
+    assert!(proxy.connections() <= MAX_CONNECTIONS, "{}", proxy.connections());
 }

@@ -11,9 +11,8 @@ use tower_coalesce::store::{ErrorKind, Postgres};
 
 use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant};
 use crate::common::checks::one;
-use crate::common::link::Link;
 use crate::common::postgres::{Server, app_url};
-use crate::common::{PATIENCE, Traffic};
+use crate::common::{PATIENCE, Proxy, Traffic};
 
 const LOCKED: u64 = 64;
 
@@ -53,9 +52,9 @@ async fn assert_goes_on(server: &Server, store: Postgres) {
 #[ignore = "needs Debian's postgresql"]
 async fn free_tenant_goes_on_while_64_rows_are_locked_and_called() {
     let server = server_with(LOCKED).await;
-    let link = Link::to(server.port.number()).await;
-    assert_goes_on(&server, patient(link.port)).await;
-    assert!(link.connections() <= MAX_CONNECTIONS, "{}", link.connections());
+    let proxy = Proxy::to(server.port.number());
+    assert_goes_on(&server, patient(proxy.port)).await;
+    assert!(proxy.connections() <= MAX_CONNECTIONS, "{}", proxy.connections());
 }
 
 #[tokio::test]
@@ -81,15 +80,15 @@ async fn locked_rows_do_not_keep_the_connection_of_a_pooler() {
 #[ignore = "needs Debian's postgresql"]
 async fn locked_rows_are_awaited_without_spinning_and_each_by_itself() {
     let server = server_with(LOCKED).await;
-    let link = Link::to(server.port.number()).await;
+    let proxy = Proxy::to(server.port.number());
     let _others = server.lock_rows("name <> '40'").await;
     let lock = server.lock_rows("name = '40'").await;
-    let mut calls = call_locked(&patient(link.port)).await;
+    let mut calls = call_locked(&patient(proxy.port)).await;
 
     sleep(Duration::from_millis(500)).await;
-    let (before, since) = (link.round_trips(), Instant::now());
+    let (before, since) = (proxy.round_trips(), Instant::now());
     sleep(Duration::from_secs(1)).await;
-    let rate = (link.round_trips() - before) as f64 / since.elapsed().as_secs_f64();
+    let rate = (proxy.round_trips() - before) as f64 / since.elapsed().as_secs_f64();
     assert!(rate < 500.0, "{rate} statements a second");
 
     drop(lock);

@@ -11,17 +11,16 @@ use tower_coalesce::store::{self, Postgres, Redis};
 use tower_coalesce::{CoalesceLayer, Sequences, Timestamp};
 
 use super::FAR;
-use crate::common::PATIENCE;
-use crate::common::link::Link;
 use crate::common::postgres::{Server, url};
 use crate::common::redis::{Site, VOLATILE};
+use crate::common::{PATIENCE, Proxy};
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
 async fn new_tenants_who_are_called_twice_at_once_are_each_created_once() {
     let server = Server::new().await;
-    let link = Link::delayed(server.port.number(), FAR).await;
-    let store = Postgres::new(&url(&[link.port]), "orders").unwrap();
+    let proxy = Proxy::delayed(server.port.number(), FAR);
+    let store = Postgres::new(&url(&[proxy.port]), "orders").unwrap();
     let opened = Arc::new(Mutex::new(Vec::new()));
     let log = opened.clone();
     let tenants = Sequences::new(move |tenant: u32| {

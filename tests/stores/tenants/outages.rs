@@ -11,9 +11,8 @@ use tower_coalesce::store::{ErrorKind, Postgres};
 
 use super::{FAR, MAX_CONNECTIONS, first_value, patient, server_with, tenant};
 use crate::common::checks::one;
-use crate::common::link::Link;
 use crate::common::postgres::{Server, app_url};
-use crate::common::{PATIENCE, until};
+use crate::common::{PATIENCE, Proxy, until};
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
@@ -57,8 +56,8 @@ async fn backends_do_not_pile_up_while_the_synchronous_standby_is_down() {
 async fn refused_connection_fails_nobody_while_another_serves() {
     let server = server_with(100).await;
     server.sql("ALTER ROLE app NOSUPERUSER CONNECTION LIMIT 1; GRANT ALL ON counters TO app").await;
-    let link = Link::delayed(server.port.number(), 5 * FAR).await;
-    let store = Postgres::new(&app_url(link.port), "orders").unwrap();
+    let proxy = Proxy::delayed(server.port.number(), 5 * FAR);
+    let store = Postgres::new(&app_url(proxy.port), "orders").unwrap();
     let store = store.timeout(PATIENCE).retry_for(Duration::ZERO);
     one(&store).await.unwrap();
 
@@ -67,7 +66,7 @@ async fn refused_connection_fails_nobody_while_another_serves() {
         assert_eq!(one(&tenant(&store, n)).await.unwrap(), first_value(n));
     };
     join_all((0..100).map(call)).await;
-    assert!(link.connections() > 1, "no connection was refused");
+    assert!(proxy.connections() > 1, "no connection was refused");
 }
 
 #[tokio::test]

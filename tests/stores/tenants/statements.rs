@@ -10,9 +10,8 @@ use tower_coalesce::store::{self, ErrorKind, Postgres};
 
 use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant};
 use crate::common::checks::{ODD_NAMES, one, traffic};
-use crate::common::link::Link;
 use crate::common::postgres::{Server, app_url};
-use crate::common::{PATIENCE, until};
+use crate::common::{PATIENCE, Proxy, until};
 
 const CROWD: u64 = 200;
 const HYBRID: u64 = 1 << 58;
@@ -179,18 +178,18 @@ async fn pooler_and_the_least_of_permissions_will_do() {
 #[ignore = "needs Debian's postgresql"]
 async fn request_never_joins_a_statement_that_has_left() {
     let server = server_with(CROWD).await;
-    let link = Link::to(server.port.number()).await;
-    let (store, rival) = (patient(link.port), patient(server.port.number()));
+    let proxy = Proxy::to(server.port.number());
+    let (store, rival) = (patient(proxy.port), patient(server.port.number()));
     assert_eq!(one(&store).await.unwrap(), 1);
 
-    link.hold();
+    proxy.hold_replies();
     let late = async {
         let last = "SELECT last FROM counters WHERE name = 'orders'";
         until("the statement has run", async || server.sql(last).await == "2").await;
         assert_eq!(one(&rival).await.unwrap(), 3);
         let mut calls = Box::pin(join_all([&store; 20].map(one)));
         assert!(futures::poll!(&mut calls).is_pending());
-        link.release();
+        proxy.resume();
         calls.await
     };
     let (early, late) = tokio::join!(one(&store), late);

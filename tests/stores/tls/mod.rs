@@ -13,10 +13,9 @@ use tower_coalesce::store::{Etcd, Postgres, Redis, TimeLock, Tls};
 use crate::common::certificates::Certificates;
 use crate::common::checks::{PASSWORD, Store, fails_at_once, one, traffic};
 use crate::common::etcd::Cluster;
-use crate::common::oracle;
 use crate::common::postgres::Server;
 use crate::common::redis::Site;
-use crate::common::{DeadPort, PATIENCE, example, fails_with, prints, serve};
+use crate::common::{DeadPort, PATIENCE, example, fails_with, oracle, prints, serve};
 
 #[allow(deprecated)]
 fn ring() -> crypto::CryptoProvider {

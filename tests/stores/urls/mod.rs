@@ -10,14 +10,11 @@ use std::time::Duration;
 use tower_coalesce::store::{Error, ErrorKind, Etcd, Postgres, Redis, TimeLock};
 
 use crate::common::DeadPort;
-use crate::common::checks::{PASSWORD, fails_at_once};
+use crate::common::checks::{PASSWORD, assert_fails, fails_at_once};
 
 #[track_caller]
 fn refused(result: Result<impl Debug, Error>, cause: &str) {
-    let error = result.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Config, "{error:#}");
-    let shown = format!("{error:#} {error:?}");
-    assert!(format!("{error:#}").contains(cause) && !shown.contains(PASSWORD), "{shown}");
+    assert_fails(result, ErrorKind::Config, cause);
 }
 
 #[track_caller]
