@@ -1,12 +1,12 @@
 use std::fmt;
 
 use super::backend::{Backend, Setting};
+use super::drivers::memory::{Local, Memory};
 use super::error::{Error, ErrorKind};
 use super::failure::Failure;
-use super::memory::{Local, Memory};
 use super::remote::Remote;
+use super::remote::url;
 use super::service::store;
-use super::url;
 use super::values::Values;
 use crate::{Count, Ordinal, Range, Timestamp};
 
@@ -195,9 +195,9 @@ macro_rules! choice {
 
 choice! {
     "store" => Memory(Local),
-    "etcd" => Etcd(Remote<super::etcd::Key>),
-    "pd" => Pd(Remote<super::pd::Oracle>),
-    "postgres" => Postgres(Remote<super::postgres::Row>),
-    "redis" => Redis(Remote<super::redis::Key>),
-    "timelock" => TimeLock(Remote<super::timelock::Namespace>),
+    "etcd" => Etcd(Remote<super::drivers::etcd::Key>),
+    "pd" => Pd(Remote<super::drivers::pd::Oracle>),
+    "postgres" => Postgres(Remote<super::drivers::postgres::Row>),
+    "redis" => Redis(Remote<super::drivers::redis::Key>),
+    "timelock" => TimeLock(Remote<super::drivers::timelock::Namespace>),
 }

@@ -4,13 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use super::error::Error;
-use super::net::tls::Tls;
+use super::remote::net::tls::Tls;
 use crate::{Count, Ordinal, Range};
 
 /// The operations of a store, in plain numbers. `store!` gives them their public face.
 ///
 /// A store with a server does not implement this, but the smaller [`Counter`](super::remote::Counter).
-pub(super) trait Backend: Clone + Send + Sync + 'static {
+pub(crate) trait Backend: Clone + Send + Sync + 'static {
     /// The store's name in messages.
     fn store(&self) -> &'static str;
 
@@ -35,7 +35,7 @@ pub(super) trait Backend: Clone + Send + Sync + 'static {
     fn raise_to(&self, value: i64) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
-pub(super) enum Setting {
+pub(crate) enum Setting {
     Timeout(Duration),
     RetryFor(Duration),
     Tls(Tls),

@@ -12,15 +12,15 @@ use super::error::{Error, ErrorKind, Source};
 
 /// An [`Error`] that does not yet say where it happened.
 #[derive(Clone, Debug)]
-pub(super) struct Failure {
-    pub(super) fault: Fault,
+pub(crate) struct Failure {
+    pub(crate) fault: Fault,
     what: Cow<'static, str>,
     source: Option<Source>,
 }
 
 /// Decides what follows a failed attempt. Those without a kind may pass, and are `Unavailable`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     /// No connection could be made. The next node is tried.
     Unreachable,
     /// The connection failed. The next node is tried.
@@ -43,7 +43,7 @@ pub(super) enum Fault {
 }
 
 impl Fault {
-    pub(super) fn kind(self) -> ErrorKind {
+    pub(crate) fn kind(self) -> ErrorKind {
         match self {
             Self::Refused(kind) | Self::Permanent(kind) | Self::Counter(kind) => kind,
             _ => ErrorKind::Unavailable,
@@ -52,35 +52,35 @@ impl Fault {
 }
 
 impl Failure {
-    pub(super) fn new(fault: Fault, what: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn new(fault: Fault, what: impl Into<Cow<'static, str>>) -> Self {
         Self { fault, what: what.into(), source: None }
     }
 
-    pub(super) fn config(what: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn config(what: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Fault::Permanent(ErrorKind::Config), what)
     }
 
     /// `why` must not quote the URL, which may hold a password anywhere if it is malformed.
-    pub(super) fn bad_url(why: impl fmt::Display) -> Self {
+    pub(crate) fn bad_url(why: impl fmt::Display) -> Self {
         Self::config(format!("bad URL: {why}"))
     }
 
-    pub(super) fn bad_reply(what: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn bad_reply(what: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Fault::Permanent(ErrorKind::Other), what)
     }
 
-    pub(super) fn counter(kind: ErrorKind, what: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn counter(kind: ErrorKind, what: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Fault::Counter(kind), what)
     }
 
     /// `what` did not come in time.
-    pub(super) fn timeout(what: &str, timeout: Duration) -> Self {
+    pub(crate) fn timeout(what: &str, timeout: Duration) -> Self {
         Self::new(Fault::Unavailable, format!("no {what} in {timeout:?}")).because(Elapsed::new())
     }
 
     /// A connection's failure. It is a refusal if the peer's bytes were at fault, which is how
     /// rustls reports a certificate that either side refused.
-    pub(super) fn connection(what: &'static str, source: impl Into<BoxError>) -> Self {
+    pub(crate) fn connection(what: &'static str, source: impl Into<BoxError>) -> Self {
         let source = source.into();
         let fault = match io_cause(&*source).filter(|e| e.kind() == io::ErrorKind::InvalidData) {
             // An alert is the server's verdict on us.
@@ -91,25 +91,25 @@ impl Failure {
         Self::new(fault, what).because(source)
     }
 
-    pub(super) fn because(self, source: impl Into<BoxError>) -> Self {
+    pub(crate) fn because(self, source: impl Into<BoxError>) -> Self {
         Self { source: Some(source.into().into()), ..self }
     }
 
-    pub(super) fn saying(self, what: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn saying(self, what: impl Into<Cow<'static, str>>) -> Self {
         Self { what: what.into(), ..self }
     }
 
     /// Names the server at fault, if that is not the node that was tried.
-    pub(super) fn about(self, server: impl fmt::Display) -> Self {
+    pub(crate) fn about(self, server: impl fmt::Display) -> Self {
         Self { what: format!("{server}: {}", self.what).into(), ..self }
     }
 
-    pub(super) fn source<E: error::Error + 'static>(&self) -> Option<&E> {
+    pub(crate) fn source<E: error::Error + 'static>(&self) -> Option<&E> {
         self.source.as_deref()?.downcast_ref()
     }
 
     /// Notes whether the connection was open before this attempt.
-    pub(super) fn on_connection(mut self, reused: bool) -> Self {
+    pub(crate) fn on_connection(mut self, reused: bool) -> Self {
         if reused && self.fault == Fault::Disconnected {
             self.fault = Fault::Stale;
         }
@@ -117,17 +117,17 @@ impl Failure {
     }
 
     /// Whether the connection that gave this can serve another request.
-    pub(super) fn spares_connection(&self) -> bool {
+    pub(crate) fn spares_connection(&self) -> bool {
         matches!(self.fault, Fault::Counter(_) | Fault::Locked)
     }
 
-    pub(super) fn at(self, place: impl fmt::Display) -> Error {
+    pub(crate) fn at(self, place: impl fmt::Display) -> Error {
         let message = format!("{place}: {}", self.what);
         Error { kind: self.fault.kind(), message, source: self.source }
     }
 }
 
-pub(super) fn io_cause<'a>(error: &'a (dyn error::Error + 'static)) -> Option<&'a io::Error> {
+pub(crate) fn io_cause<'a>(error: &'a (dyn error::Error + 'static)) -> Option<&'a io::Error> {
     iter::successors(Some(error), |error| error.source()).find_map(|error| {
         // The Redis client keeps its causes in an `Arc`.
         match error.downcast_ref::<Arc<dyn error::Error + Send + Sync>>() {

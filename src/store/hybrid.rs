@@ -4,18 +4,18 @@ use super::error::ErrorKind;
 use super::failure::Failure;
 
 /// How many values the clock's floor rises by in a millisecond.
-pub(super) const MILLISECOND: i64 = 1 << 18;
+pub(crate) const MILLISECOND: i64 = 1 << 18;
 
 /// The greatest number of 18 digits, which the clock reaches in 2090.
-pub(super) const MUST_FIT: i64 = 999_999_999_999_999_999;
+pub(crate) const MUST_FIT: i64 = 999_999_999_999_999_999;
 
 /// Whether the clock protects a counter that is `lead` values ahead of it.
-pub(super) fn protects(lead: i64) -> bool {
+pub(crate) fn protects(lead: i64) -> bool {
     lead <= 1000 * MILLISECOND
 }
 
 /// For a counter that is `lead` values ahead, on a server whose plain counters fail with `plain`.
-pub(super) fn unprotected(lead: i64, plain: Failure) -> Failure {
+pub(crate) fn unprotected(lead: i64, plain: Failure) -> Failure {
     if !matches!(plain.fault.kind(), ErrorKind::Unsafe | ErrorKind::Denied) {
         return plain;
     }

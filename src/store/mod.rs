@@ -79,53 +79,29 @@
     allow(dead_code, unused_imports, unused_macros)
 )]
 
-// Each module imports only from those below it.
 mod any;
-
-#[cfg(feature = "etcd")]
-mod etcd;
-mod memory;
-#[cfg(feature = "pd")]
-mod pd;
-#[cfg(feature = "postgres")]
-mod postgres;
-#[cfg(feature = "redis")]
-mod redis;
-#[cfg(feature = "timelock")]
-mod timelock;
-
-#[cfg(any(feature = "etcd", feature = "timelock"))]
-mod http;
+mod backend;
+mod drivers;
+mod error;
+mod failure;
+mod hybrid;
 mod remote;
 mod service;
-
-mod backend;
-#[cfg(any(feature = "etcd", feature = "pd", feature = "timelock"))]
-mod base;
-mod cluster;
 mod values;
 
-mod hybrid;
-mod net;
-mod url;
-
-mod failure;
-
-mod error;
-
-#[cfg(feature = "redis")]
-pub use self::redis::Redis;
 pub use any::Any;
-pub use error::{Error, ErrorKind};
 #[cfg(feature = "etcd")]
-pub use etcd::Etcd;
-pub use memory::Memory;
-#[cfg(feature = "tls")]
-pub use net::tls::Tls;
+pub use drivers::etcd::Etcd;
+pub use drivers::memory::Memory;
 #[cfg(feature = "pd")]
-pub use pd::Pd;
+pub use drivers::pd::Pd;
 #[cfg(feature = "postgres")]
-pub use postgres::Postgres;
-pub use service::ResponseFuture;
+pub use drivers::postgres::Postgres;
+#[cfg(feature = "redis")]
+pub use drivers::redis::Redis;
 #[cfg(feature = "timelock")]
-pub use timelock::TimeLock;
+pub use drivers::timelock::TimeLock;
+pub use error::{Error, ErrorKind};
+#[cfg(feature = "tls")]
+pub use remote::net::tls::Tls;
+pub use service::ResponseFuture;

@@ -12,7 +12,7 @@ use crate::Range;
 pub struct ResponseFuture<T>(Pin<Box<dyn Future<Output = Result<Range<T>, Error>> + Send>>);
 
 impl<T> ResponseFuture<T> {
-    pub(super) fn new(
+    pub(crate) fn new(
         reply: impl Future<Output = Result<Range<T>, Error>> + Send + 'static,
     ) -> Self {
         Self(Box::pin(reply))
@@ -160,4 +160,4 @@ macro_rules! store {
     };
 }
 
-pub(super) use store;
+pub(crate) use store;

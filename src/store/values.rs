@@ -9,25 +9,25 @@ use super::hybrid;
 use crate::{Count, Ordinal, Range};
 
 /// The numbers that a store granted, wide enough that no arithmetic on its reply overflows.
-pub(super) struct Block {
+pub(crate) struct Block {
     first: i128,
     count: Count,
 }
 
 impl Block {
-    pub(super) fn starting_at(first: impl Into<i128>, count: Count) -> Self {
+    pub(crate) fn starting_at(first: impl Into<i128>, count: Count) -> Self {
         Self { first: first.into(), count }
     }
 
-    pub(super) fn ending_at(last: i64, count: Count) -> Self {
+    pub(crate) fn ending_at(last: i64, count: Count) -> Self {
         Self::starting_at(i128::from(last) - i128::from(count.get() - 1), count)
     }
 
-    pub(super) fn last(&self) -> i128 {
+    pub(crate) fn last(&self) -> i128 {
         self.first + i128::from(self.count.get() - 1)
     }
 
-    pub(super) fn into_range<T: Ordinal + TryFrom<i64>>(self) -> Result<Range<T>, Failure> {
+    pub(crate) fn into_range<T: Ordinal + TryFrom<i64>>(self) -> Result<Range<T>, Failure> {
         let (first, last) = (self.first, self.last());
         let range = value::<T>(last).and(value(first)).map(|it| Range::starting_at(it, self.count));
         range.and_then(Result::ok).ok_or_else(|| {
@@ -39,13 +39,13 @@ impl Block {
 }
 
 /// A store's type of value, with what methods that have no bounds on it need to know.
-pub(super) struct Values<T> {
+pub(crate) struct Values<T> {
     holds_hybrid: bool,
     marker: PhantomData<fn() -> T>,
 }
 
 impl<T: Ordinal + TryFrom<i64>> Values<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let holds = |number| value::<T>(number).and_then(|it| T::from_ordinal(it.to_ordinal()));
         Self { holds_hybrid: holds(hybrid::MUST_FIT.into()).is_some(), marker: PhantomData }
     }
@@ -53,7 +53,7 @@ impl<T: Ordinal + TryFrom<i64>> Values<T> {
 
 impl<T> Values<T> {
     /// Refuses a type that is too narrow before the counter jumps, as that cannot be undone.
-    pub(super) fn admit(self, is_hybrid: bool) -> Result<(), Failure> {
+    pub(crate) fn admit(self, is_hybrid: bool) -> Result<(), Failure> {
         if is_hybrid && !self.holds_hybrid {
             let what =
                 format!("{} is too narrow for hybrid values, which have 18 digits", name::<T>());
@@ -75,7 +75,7 @@ impl<T> Copy for Values<T> {}
 ///
 /// Users' types need only convert from numbers. Ordinals and numbers run in step, so any one pair
 /// gives the distance between them.
-pub(super) fn number<T: Ordinal + TryFrom<i64>>(wanted: T) -> Result<i64, Failure> {
+pub(crate) fn number<T: Ordinal + TryFrom<i64>>(wanted: T) -> Result<i64, Failure> {
     let ordinal = |number| Some(i128::from(value::<T>(number)?.to_ordinal()));
     let target = i128::from(wanted.to_ordinal());
     let mut probes = (0..64).flat_map(|bits| [(1 << bits) - 1, -1 << bits]).chain([target]);

@@ -1,0 +1,214 @@
+//! One connection, from its handshake to its end.
+
+use std::error::Error as _;
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::error::{DbError, SqlState};
+use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
+use tokio_postgres::{AsyncMessage, Client, Error, SimpleQueryMessage};
+
+use super::errors::{classify, is_unreplicated};
+use super::sql::Rows;
+use super::url::Config;
+use crate::store::failure::{Failure, Fault};
+use crate::store::remote::failover::Credentials;
+use crate::store::remote::net::tls::Tls;
+use crate::store::remote::net::{Address, Stream};
+
+/// How long a closing connection waits for its backend to end. One that is alive takes far less.
+pub(super) const LINGER: Duration = Duration::from_millis(500);
+
+pub(super) struct Connection {
+    client: Client,
+    /// Polled by the task that has the connection. So that task sees every notice that came before
+    /// its reply, and dropping it closes the socket.
+    driver: Option<Box<tokio_postgres::Connection<Stream, Stream>>>,
+    /// Where to send a cancel request, and how.
+    address: Address,
+    handshake: Handshake,
+    is_busy: bool,
+}
+
+impl Connection {
+    pub(super) async fn open(
+        address: &Address,
+        config: &Config,
+        credentials: &Credentials,
+    ) -> Result<Self, Failure> {
+        let mut login = config.client.clone();
+        if let Some(password) = credentials.password().await? {
+            login.password(password);
+        }
+        let tls = credentials.tls.merged(&config.tls);
+        let may_be_plain = login.get_ssl_mode() == SslMode::Prefer && !tls.has_certificates();
+        let handshake = Handshake { tls, host: config.host.clone() };
+        let error = match Self::log_in(address, &login, &handshake).await? {
+            Ok(connection) => return Ok(connection),
+            Err(error) => error,
+        };
+        if !may_be_plain || !may_be_due_to_tls(&error) {
+            return Err(refusal(config, error, "cannot log in".to_owned()));
+        }
+        // As in libpq, `prefer` goes on in plain text. Many a server has a self-signed certificate,
+        // and turning on the feature `tls` must not lock its clients out.
+        let plain = Self::log_in(address, login.ssl_mode(SslMode::Disable), &handshake).await?;
+        plain.map_err(|plain| match error.source().filter(|_| error.code().is_none()) {
+            Some(cause) => {
+                refusal(config, plain, format!("TLS failed ({cause}), and so did plain text"))
+            }
+            // The server refuses this user either way, unless it now has another reason.
+            None if plain.code() == error.code() => {
+                refusal(config, error, "cannot log in".to_owned())
+            }
+            None => refusal(config, plain, "cannot log in".to_owned()),
+        })
+    }
+
+    async fn log_in(
+        address: &Address,
+        login: &tokio_postgres::Config,
+        handshake: &Handshake,
+    ) -> Result<Result<Self, Error>, Failure> {
+        let stream = address.connect(None).await?.lingering();
+        Ok(login.connect_raw(stream, handshake.clone()).await.map(|(client, driver)| Self {
+            client,
+            driver: Some(Box::new(driver)),
+            address: address.clone(),
+            handshake: handshake.clone(),
+            is_busy: false,
+        }))
+    }
+
+    /// Runs `sql` and commits it durably.
+    ///
+    /// It all goes in one simple query, which is one transaction. So a client that stalls cannot
+    /// hold a row's lock, and there is no prepared statement or setting for a pooler to pass on.
+    pub(super) async fn commit(
+        &mut self,
+        sql: &str,
+        limit: Duration,
+        lock_limit: Duration,
+    ) -> Result<Rows, Failure> {
+        // At a stricter level, concurrent updates fail. `client_min_messages` could hide the warning
+        // that is looked for below.
+        let millis = |limit: Duration| limit.as_millis().clamp(1, i32::MAX as u128);
+        let sql = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; \
+             SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
+             SET LOCAL client_min_messages = warning; {sql}",
+            millis(limit),
+            millis(lock_limit),
+        );
+        self.is_busy = true;
+        let reply = timeout(limit, self.query(&sql)).await;
+        let (result, notices) = reply.map_err(|_| Failure::timeout("reply", limit))?;
+        self.is_busy = false;
+        if let Some(warning) = notices.into_iter().find(is_unreplicated) {
+            let what = "the commit may not have reached the synchronous standby";
+            return Err(Failure::new(Fault::Unavailable, what).because(warning));
+        }
+        let messages = result.map_err(|error| classify(error, "request failed"))?;
+        Ok(messages.iter().filter_map(columns).collect())
+    }
+
+    /// Returns once the server is ready for the next query, so after the commit.
+    async fn query(&mut self, sql: &str) -> (Result<Vec<SimpleQueryMessage>, Error>, Vec<DbError>) {
+        let Self { client, driver, .. } = self;
+        let mut reply = pin!(client.simple_query(sql));
+        let (mut notices, mut failure) = (Vec::new(), None);
+        let result = poll_fn(|cx| {
+            // The first poll hands the query to the driver.
+            if let ready @ Poll::Ready(_) = reply.as_mut().poll(cx) {
+                return ready;
+            }
+            while let Some(Poll::Ready(message)) = driver.as_mut().map(|it| it.poll_message(cx)) {
+                match message.transpose() {
+                    Ok(Some(AsyncMessage::Notice(notice))) => notices.push(notice),
+                    Ok(Some(_)) => {}
+                    end => (*driver, failure) = (None, end.err()),
+                }
+            }
+            reply.as_mut().poll(cx)
+        })
+        .await;
+        // If the driver failed, it knows the cause, and the client only that it was cut off.
+        let result = result.map_err(|error| failure.filter(|_| error.is_closed()).unwrap_or(error));
+        (result, notices)
+    }
+
+    /// Returns once the backend has ended, or has had its time to.
+    ///
+    /// A backend that waits for a synchronous standby notices neither a closed socket nor its
+    /// `statement_timeout`. Only a cancel request ends it.
+    pub(super) async fn close(self, limit: Duration) {
+        let Self { client, driver: Some(driver), address, handshake, is_busy } = self else {
+            return;
+        };
+        let token = client.cancel_token();
+        drop(client);
+        if is_busy {
+            let cancel = async {
+                let stream = address.connect(None).await.ok()?.lingering();
+                token.cancel_query_raw(stream, handshake).await.ok()
+            };
+            _ = timeout(limit, cancel).await;
+        }
+        _ = timeout(LINGER, driver).await;
+    }
+}
+
+/// Whether the handshake failed, or `pg_hba.conf` has no line for this connection.
+fn may_be_due_to_tls(error: &Error) -> bool {
+    let is_refused = |error: &io::Error| error.kind() == io::ErrorKind::InvalidData;
+    error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+        || error.source().and_then(|source| source.downcast_ref()).is_some_and(is_refused)
+}
+
+/// The failure of a login. The server's message repeats the names of the user and the database.
+fn refusal(config: &Config, error: Error, what: String) -> Failure {
+    match error.code().filter(|_| config.may_hide_password()).map(|code| code.code().to_owned()) {
+        None => classify(error, what),
+        Some(code) => {
+            let why = "the name of the user or the database may hold a password";
+            let what =
+                format!("{what} (SQLSTATE {code}); the server's message is withheld, as {why}");
+            Failure::new(classify(error, "").fault, what)
+        }
+    }
+}
+
+fn columns(message: &SimpleQueryMessage) -> Option<Vec<String>> {
+    let SimpleQueryMessage::Row(row) = message else { return None };
+    let column = |index| row.try_get(index).ok().flatten().unwrap_or_default().to_owned();
+    Some((0..row.len()).map(column).collect())
+}
+
+/// Not `tokio-postgres-rustls`: the feature `tls` would then build this client for every store.
+#[derive(Clone)]
+struct Handshake {
+    tls: Tls,
+    host: String,
+}
+
+impl TlsConnect<Stream> for Handshake {
+    type Stream = Stream;
+    type Error = io::Error;
+    type Future = Pin<Box<dyn Future<Output = io::Result<Stream>> + Send>>;
+
+    fn connect(self, stream: Stream) -> Self::Future {
+        Box::pin(async move { self.tls.handshake(&self.host, Some(b"postgresql"), stream).await })
+    }
+}
+
+impl TlsStream for Stream {
+    fn channel_binding(&self) -> ChannelBinding {
+        let hash = self.channel_binding.clone();
+        hash.map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
+    }
+}

@@ -1,0 +1,46 @@
+//! What a connection string says of TLS.
+
+use tokio_postgres::config::SslMode;
+
+use super::parameters::Parameters;
+use crate::store::failure::Failure;
+use crate::store::remote::net::tls::Tls;
+
+pub(super) fn mode(parameters: &Parameters) -> Result<SslMode, Failure> {
+    let has_file = |name| parameters.get(name).is_some();
+    let is_implied = ["sslrootcert", "sslcert", "sslkey"].into_iter().any(has_file)
+        || parameters.raw("ssl").is_some_and(|value| value != "false")
+        || parameters.get("requiressl") == Some("1")
+        || parameters.get("channel_binding") == Some("require")
+        || parameters.get("sslnegotiation") == Some("direct");
+    match parameters.get("sslmode") {
+        // As in libpq, whatever files are named.
+        Some("disable") => Ok(SslMode::Disable),
+        None | Some("allow" | "prefer") if !is_implied => {
+            Ok(Tls::require().map_or(SslMode::Disable, |()| SslMode::Prefer))
+        }
+        _ => Tls::require().map(|()| SslMode::Require),
+    }
+}
+
+/// Reads the files that the parameters name.
+pub(super) fn settings(parameters: &Parameters) -> Result<Tls, Failure> {
+    let read = |name: &str, path: &str| {
+        let what = || format!("cannot read the file that {name} names");
+        std::fs::read(path).map_err(|error| Failure::config(what()).because(error))
+    };
+    let mut tls = match parameters.get("sslrootcert") {
+        None | Some("system") => Tls::default(),
+        Some(path) => Tls::default().with_roots(&read("sslrootcert", path)?)?,
+    };
+    if parameters.get("sslsni") == Some("0") {
+        tls = tls.without_sni();
+    }
+    match (parameters.get("sslcert"), parameters.get("sslkey")) {
+        (None, None) => Ok(tls),
+        (Some(cert), Some(key)) => {
+            tls.with_identity(&read("sslcert", cert)?, &read("sslkey", key)?)
+        }
+        _ => Err(Failure::bad_url("sslcert and sslkey must be given together")),
+    }
+}

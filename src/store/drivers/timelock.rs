@@ -1,0 +1,168 @@
+use std::fmt;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use hyper::StatusCode;
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use serde::Deserialize;
+
+use crate::store::backend::Backend;
+use crate::store::error::{Error, ErrorKind};
+use crate::store::failure::{Failure, Fault};
+use crate::store::remote::http::{self, Base, Client};
+use crate::store::remote::{At, Counter, Remote, verify_raised};
+use crate::store::service::store;
+use crate::store::values::{Block, Values};
+use crate::{Count, Timestamp};
+
+/// A namespace of [TimeLock](https://github.com/palantir/atlasdb), AtlasDB's timestamp service.
+///
+/// ```
+/// use tower::Layer;
+/// use tower_coalesce::{CoalesceLayer, store::TimeLock};
+///
+/// let nodes = ["http://a.example:8421/timelock/api", "http://b.example:8421/timelock/api"];
+/// let timelock = TimeLock::new(nodes, "orders")?.token("secret");
+/// let clock = CoalesceLayer::new().close_on_regression(true).layer(timelock);
+/// # Ok::<_, tower_coalesce::store::Error>(())
+/// ```
+///
+/// It finds the leader and stays with it. The server grants at most 10,000 values a request. This
+/// client follows TimeLock's source, and has not met a real cluster.
+///
+/// # When the values are safe
+///
+/// As long as all URLs belong to one cluster, and no older backup is restored. TimeLock creates a
+/// namespace on first use, so a mistyped one succeeds, on an unrelated sequence. `check` can tell
+/// none of that, and only takes a value.
+pub struct TimeLock<T = Timestamp> {
+    pub(crate) backend: Remote<Namespace>,
+    pub(crate) values: Values<T>,
+}
+
+store!(TimeLock, timeout = "2 s", retry_for = "10 s");
+
+impl TimeLock {
+    /// Takes the base URL of each node, which may have a path. One string may hold several, with
+    /// commas between them.
+    ///
+    /// Fails on a bad URL, and on a namespace that TimeLock would refuse: it must match
+    /// `[a-zA-Z0-9_-]+`, and not be `tl`, `lw` or `leader`.
+    pub fn new(
+        urls: impl IntoIterator<Item = impl AsRef<str>>,
+        namespace: &str,
+    ) -> Result<Self, Error> {
+        // The header is required. This is what the official client sends when it has no token.
+        let token = Arc::new(|| "omitted".to_owned());
+        let counter = checked(namespace).map(|name| Namespace { name, token });
+        let backend = Remote::new(http::nodes(urls, "token"), counter)?;
+        Ok(Self { backend, values: Values::new() })
+    }
+}
+
+impl<T> TimeLock<T> {
+    /// Sends this bearer token. Requests fail unless it is printable ASCII.
+    #[must_use]
+    pub fn token(self, token: &str) -> Self {
+        let token = token.to_owned();
+        self.token_with(move || token.clone())
+    }
+
+    /// Asks `token` for the bearer token before every attempt, so it can rotate. It must not block.
+    #[must_use]
+    pub fn token_with(mut self, token: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.backend.counter.token = Arc::new(token);
+        self
+    }
+
+    /// Another namespace, with the same settings and on the same connections.
+    pub fn sequence(&self, namespace: &str) -> Result<Self, Error> {
+        Ok(Self { backend: self.backend.sequence(namespace)?, values: self.values })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Namespace {
+    name: Arc<str>,
+    token: Arc<dyn Fn() -> String + Send + Sync>,
+}
+
+impl Counter for Namespace {
+    const STORE: &'static str = "TimeLock";
+    type Config = Base;
+    type State = Client;
+
+    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
+        f.field("name", &self.name);
+    }
+
+    fn sequence(&self, name: &str) -> Result<Self, Failure> {
+        Ok(Self { name: checked(name)?, token: self.token.clone() })
+    }
+
+    async fn advance(&self, node: &At<Self>, count: Count) -> Result<Block, Failure> {
+        #[derive(Deserialize)]
+        struct Grant {
+            start: i64,
+            count: NonZeroU32,
+        }
+
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, self.authorization()?)]);
+        // Counts are signed on the wire. A short reply is fine.
+        let body = i32::try_from(count.get()).unwrap_or(i32::MAX).to_string();
+        let path = format!("/tl/t2/{}", self.name);
+        let reply = node.state.send(node, &path, headers, Some(body.into())).await?;
+        if reply.status() != StatusCode::OK {
+            // The `Location` of a 308 is ignored: it names a random node when no leader is known.
+            let mut failure = http::refusal(reply.status(), explain(reply.body()));
+            if reply.headers().get("qos-retry-hint").is_some_and(|hint| hint == "do-not-retry") {
+                failure.fault = Fault::Permanent(ErrorKind::Other);
+            }
+            return Err(failure);
+        }
+        let grant: Grant = serde_json::from_slice(reply.body()).map_err(http::malformed)?;
+        Ok(Block::starting_at(grant.start, grant.count.into()))
+    }
+
+    async fn check(&self, node: &At<Self>) -> Result<(), Failure> {
+        self.advance(node, Count::ONE).await.map(drop)
+    }
+
+    async fn raise_to(&self, node: &At<Self>, value: i64) -> Result<(), Failure> {
+        let path = format!("{}/{}/timestamp-management", node.config.path, self.name);
+        let steps = format!("as an operator, POST {path}/fast-forward?currentTimestamp={value}");
+        verify_raised(self.advance(node, Count::ONE).await?.last(), value, &steps)
+    }
+}
+
+impl Namespace {
+    fn authorization(&self) -> Result<HeaderValue, Failure> {
+        let token = (self.token)();
+        // One that was read from a file ends in a line break.
+        Some(token.trim())
+            .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
+            .and_then(|token| http::secret(&format!("Bearer {token}")))
+            .ok_or_else(|| Failure::config("bad token: it must be printable ASCII without spaces"))
+    }
+}
+
+fn checked(namespace: &str) -> Result<Arc<str>, Failure> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if namespace.chars().all(is_allowed) && !["", "tl", "lw", "leader"].contains(&namespace) {
+        return Ok(namespace.into());
+    }
+    let rule = "it must match [a-zA-Z0-9_-]+ and not be tl, lw or leader";
+    Err(Failure::config(format!("bad namespace {namespace:?}: {rule}")))
+}
+
+/// What an error's body says, if it is one of TimeLock's.
+fn explain(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        error_name: String,
+        parameters: serde_json::Value,
+    }
+    let body: Body = serde_json::from_slice(body).ok()?;
+    Some(format!("{} {}", body.error_name.escape_debug(), body.parameters))
+}

@@ -1,0 +1,64 @@
+//! The `http://` and `https://` URLs of etcd, TimeLock and PD.
+
+use hyper::Uri;
+use hyper::header::HeaderValue;
+
+use crate::store::failure::Failure;
+use crate::store::remote::net::Address;
+use crate::store::remote::net::tls::Tls;
+use crate::store::remote::url::{self, Url};
+
+/// What a node's URL says beyond its address.
+#[derive(Clone)]
+pub(crate) struct Base {
+    pub(crate) host: HeaderValue,
+    pub(crate) is_tls: bool,
+    /// Empty, or with a slash at the start and none at the end.
+    pub(crate) path: String,
+}
+
+/// Reads URLs, each of which may be a list. `login` names the setting that takes credentials.
+pub(crate) fn nodes(
+    urls: impl IntoIterator<Item: AsRef<str>>,
+    login: &str,
+) -> Result<Vec<(Address, Base)>, Failure> {
+    let mut nodes = Vec::new();
+    for urls in urls {
+        for url in url::list(urls.as_ref()) {
+            nodes.push(node(url, login)?);
+        }
+    }
+    Ok(nodes)
+}
+
+pub(crate) fn node(text: &str, login: &str) -> Result<(Address, Base), Failure> {
+    const FORM: &str = "each must start with http:// or https://, as in http://HOST:PORT";
+    let url = Url::parse(text, FORM)?;
+    let (is_tls, default_port) = match &*url.scheme {
+        "http" => (false, 80),
+        "https" => (true, 443),
+        _ => return Err(Failure::bad_url(FORM)),
+    };
+    if url.user.or(url.password).is_some() {
+        return Err(Failure::bad_url(format_args!("it cannot hold credentials; use `{login}`")));
+    }
+    if text.contains(['?', '#']) {
+        return Err(Failure::bad_url("it must have no query or fragment, as in http://HOST:PORT"));
+    }
+    let uri = format!("http://{}", url.location).parse::<Uri>().ok();
+    let parts = uri.as_ref().and_then(|uri| Some((uri.authority()?, uri.path())));
+    let (authority, path) =
+        parts.filter(|_| !url.location.contains(',')).ok_or_else(|| Failure::bad_url(FORM))?;
+    let port = match authority.port_u16() {
+        Some(port) => port,
+        None if authority.as_str() == authority.host() => default_port,
+        // `Uri` takes a bad port for none.
+        None => return Err(Failure::bad_url("its port is not valid")),
+    };
+    if is_tls {
+        Tls::require()?;
+    }
+    let host = authority.as_str().try_into().map_err(|_| Failure::bad_url(FORM))?;
+    let base = Base { host, is_tls, path: path.trim_end_matches('/').to_owned() };
+    Ok((Address::tcp(authority.host(), port)?, base))
+}

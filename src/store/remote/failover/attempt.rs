@@ -1,0 +1,120 @@
+//! One attempt at one node: its timeout, and what becomes of it when its caller gives up.
+
+use std::ops::Deref;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+use super::node::Node;
+use crate::store::failure::{Failure, Fault};
+
+/// A node, and the time that an operation has there.
+pub(crate) struct Attempt<C, S> {
+    pub(crate) node: Arc<Node<C, S>>,
+    pub(crate) timeout: Duration,
+    started: Instant,
+}
+
+impl<C, S> Attempt<C, S> {
+    pub(super) fn new(node: Arc<Node<C, S>>, timeout: Duration) -> Self {
+        Self { node, timeout, started: Instant::now() }
+    }
+
+    /// Zero once the node has been silent for the whole timeout.
+    pub(crate) fn time_left(&self) -> Duration {
+        self.timeout.saturating_sub(self.silent_since().elapsed())
+    }
+
+    fn silent_since(&self) -> Instant {
+        self.pulse.lock().replied.map_or(self.started, |at| at.max(self.started))
+    }
+
+    /// Notes that the caller gave up, and returns how long the node has owed an answer.
+    pub(super) fn abandon(&self) -> Duration {
+        let since = self.silent_since();
+        self.pulse.lock().owed_since.get_or_insert(since).elapsed()
+    }
+
+    pub(super) async fn run<R, F>(&self, operation: &impl Fn(Self) -> F) -> Result<R, Failure>
+    where
+        F: Future<Output = Result<R, Failure>> + Send + 'static,
+        Self: Send + Sync + 'static,
+        R: Send + 'static,
+    {
+        let once = || FinishOnDrop {
+            future: Some(Box::pin(self.clone().limit(operation(self.clone())))),
+            room: &self.orphans,
+        };
+        match once().await {
+            Err(failure) if failure.fault == Fault::Stale => once().await,
+            result => result,
+        }
+    }
+
+    async fn limit<R>(self, work: impl Future<Output = Result<R, Failure>>) -> Result<R, Failure> {
+        let mut work = pin!(work);
+        loop {
+            match timeout(self.time_left(), &mut work).await {
+                Ok(result) => {
+                    if result.as_ref().err().is_none_or(Failure::spares_connection) {
+                        self.pulse.lock().owed_since = None;
+                    }
+                    return result;
+                }
+                Err(_) if !self.time_left().is_zero() => {}
+                Err(_) => return Err(self.address.silence(self.timeout)),
+            }
+        }
+    }
+}
+
+impl<C, S> Clone for Attempt<C, S> {
+    fn clone(&self) -> Self {
+        Self { node: self.node.clone(), ..*self }
+    }
+}
+
+impl<C, S> Deref for Attempt<C, S> {
+    type Target = Node<C, S>;
+
+    fn deref(&self) -> &Node<C, S> {
+        &self.node
+    }
+}
+
+/// Goes on in the background if it is dropped. So impatient callers cost no connection, and one
+/// that has gone silent is still found out.
+struct FinishOnDrop<'a, F: Future + Send + 'static> {
+    future: Option<Pin<Box<F>>>,
+    room: &'a Arc<Semaphore>,
+}
+
+impl<F: Future + Send + 'static> Future for FinishOnDrop<'_, F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        // Taken out, so that one that panics is not spawned.
+        let Some(mut future) = self.future.take() else { return Poll::Pending };
+        let poll = future.as_mut().poll(cx);
+        self.future = poll.is_pending().then_some(future);
+        poll
+    }
+}
+
+impl<F: Future + Send + 'static> Drop for FinishOnDrop<'_, F> {
+    fn drop(&mut self) {
+        let Some(future) = self.future.take() else { return };
+        let permit = self.room.clone().try_acquire_owned();
+        if let (Ok(permit), Ok(runtime)) = (permit, Handle::try_current()) {
+            runtime.spawn(async move {
+                future.await;
+                drop(permit);
+            });
+        }
+    }
+}

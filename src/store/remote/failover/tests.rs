@@ -1,0 +1,117 @@
+//! The failover that all stores share, on a paused clock and without sockets.
+
+use std::cell::{Cell, RefCell};
+use std::future::pending;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Cluster;
+use crate::store::error::ErrorKind;
+use crate::store::failure::{Failure, Fault};
+use crate::store::remote::net::Address;
+
+const MS: Duration = Duration::from_millis(1);
+
+/// Three nodes that know their index.
+fn cluster() -> Cluster<usize, ()> {
+    let nodes = (0..3).map(|index| (Address::tcp("node", index).unwrap(), index.into()));
+    Cluster::new("store", nodes.collect()).unwrap()
+}
+
+/// Makes a request that every node fails, and returns who was asked and when.
+async fn fail(cluster: &Cluster<usize, ()>, fault: Fault) -> (Vec<usize>, Vec<Duration>) {
+    let (started, asked) = (Instant::now(), RefCell::new(Vec::new()));
+    let request = cluster.run(|node| {
+        asked.borrow_mut().push((node.config, started.elapsed()));
+        async move { Err::<(), _>(Failure::new(fault, "no")) }
+    });
+    request.await.unwrap_err();
+    asked.take().into_iter().unzip()
+}
+
+#[tokio::test(start_paused = true)]
+async fn leader_is_found_within_a_pause_of_its_election() {
+    for election in (0..9000).step_by(100).map(|time| time * MS) {
+        let (cluster, started) = (cluster(), Instant::now());
+        let request = cluster.run(|node| async move {
+            let leads = node.config == 2 && started.elapsed() >= election;
+            leads.then_some(()).ok_or(Failure::new(Fault::Unavailable, "308"))
+        });
+        request.await.unwrap();
+        assert!(started.elapsed() <= election + 251 * MS, "{:?}", started.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_back_off_with_jitter_and_end_after_ten_seconds() {
+    let (nodes, times) = fail(&cluster(), Fault::Unavailable).await;
+    assert!(nodes.iter().enumerate().all(|(turn, &node)| node == turn % 3));
+    assert!((10_000 * MS..=10_001 * MS).contains(times.last().unwrap()));
+    assert!((120..270).contains(&times.len()), "{} attempts", times.len());
+    assert_ne!(times, fail(&cluster(), Fault::Unavailable).await.1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn zero_tries_each_node_once_without_a_pause() {
+    let mut cluster = cluster();
+    cluster.retry_for = Duration::ZERO;
+    for fault in [Fault::Disconnected, Fault::Unavailable, Fault::Busy] {
+        assert_eq!(fail(&cluster, fault).await, (vec![0, 1, 2], vec![Duration::ZERO; 3]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn permanent_failure_leaves_the_node_and_a_bad_counter_does_not() {
+    let cluster = cluster();
+    assert_eq!(fail(&cluster, Fault::Permanent(ErrorKind::Other)).await.0, [0]);
+    assert_eq!(fail(&cluster, Fault::Counter(ErrorKind::Other)).await.0, [1]);
+    assert_eq!(fail(&cluster, Fault::Counter(ErrorKind::Other)).await.0, [1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn deadline_that_allows_one_attempt_reaches_the_leader() {
+    let cluster = cluster();
+    let request = || {
+        let request = cluster.run(|node| async move {
+            sleep(400 * MS).await;
+            match node.config {
+                0 => pending().await,
+                1 => Err(Failure::new(Fault::Unavailable, "308")),
+                _ => Ok(()),
+            }
+        });
+        timeout(700 * MS, request)
+    };
+    assert!(request().await.is_err(), "it hangs at the first node");
+    assert!(request().await.is_err(), "the second node leaves too little time for the third");
+    request().await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn impatient_callers_stay_with_a_node_that_serves_and_leave_one_that_hangs_or_refuses() {
+    let refusal = Err(Failure::new(Fault::Unavailable, "no"));
+    for (round_trip, reply, expected) in
+        [(20 * MS, Ok(()), 0), (60_000 * MS, Ok(()), 1), (20 * MS, refusal, 1)]
+    {
+        let (cluster, last) = (cluster(), Cell::new(0));
+        for _ in 0..80 {
+            let request = cluster.run(|node| {
+                last.set(node.config);
+                let reply = reply.clone();
+                sleep(round_trip).map(|()| reply)
+            });
+            assert!(timeout(5 * MS, request).await.is_err());
+        }
+        assert_eq!(last.get(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn longest_durations_do_not_overflow() {
+    let mut cluster = cluster();
+    (cluster.timeout, cluster.retry_for) = (Duration::MAX, Duration::MAX);
+    let request = cluster.run(|_| async { Err::<(), _>(Failure::new(Fault::Unavailable, "no")) });
+    assert!(timeout(60_000 * MS, request).await.is_err());
+}

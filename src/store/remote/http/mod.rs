@@ -1,0 +1,142 @@
+//! The HTTP/1.1 client of etcd and TimeLock.
+
+mod pool;
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, USER_AGENT};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+
+use self::pool::Pool;
+use crate::store::error::ErrorKind;
+use crate::store::failure::{Failure, Fault};
+pub(crate) use crate::store::remote::base::{Base, nodes};
+use crate::store::remote::failover::Node;
+use crate::store::remote::net::tls::Tls;
+use crate::store::remote::net::{Address, Stream};
+
+const MAX_REPLY_BYTES: usize = 64 * 1024;
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("tower-coalesce/", env!("CARGO_PKG_VERSION")));
+
+/// A header value that is never shown, or `None` if `text` cannot be one.
+pub(crate) fn secret(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+/// A reply that is not 200. `detail` is what its body says.
+pub(crate) fn refusal(status: StatusCode, detail: Option<String>) -> Failure {
+    let fault = match status.as_u16() {
+        429 => Fault::Busy,
+        // 499 is a gateway's word for a call that its server cancelled.
+        308 | 408 | 499 | 500.. => Fault::Unavailable,
+        401 | 403 => Fault::Permanent(ErrorKind::Denied),
+        300..=399 | 404 | 405 => Fault::Permanent(ErrorKind::Config),
+        _ => Fault::Permanent(ErrorKind::Other),
+    };
+    let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
+    Failure::new(fault, format!("answered {status}{detail}"))
+}
+
+pub(crate) fn malformed(error: serde_json::Error) -> Failure {
+    Failure::bad_reply("sent a malformed reply").because(error)
+}
+
+/// One node's connections: as many as it has had requests at once.
+#[derive(Default)]
+pub(crate) struct Client(Pool<Connection>);
+
+impl Client {
+    /// Posts JSON to `path`, beneath the node's base path. Without a body, it is a `GET`.
+    pub(crate) async fn send<S>(
+        &self,
+        node: &Node<Base, S>,
+        path: &str,
+        mut headers: HeaderMap,
+        body: Option<Bytes>,
+    ) -> Result<Response<Bytes>, Failure> {
+        let host = node.config.host.clone();
+        headers.extend([(HOST, host), (CONTENT_TYPE, JSON), (ACCEPT, JSON), (USER_AGENT, AGENT)]);
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let request = Request::builder().method(method).uri(format!("{}{path}", node.config.path));
+        let request = request.body(Full::new(body.unwrap_or_default()));
+        let mut request = request.map_err(|e| Failure::config("bad request").because(e))?;
+        *request.headers_mut() = headers;
+
+        let tls = node.config.is_tls.then_some(&node.credentials.tls);
+        let mut lease = self.0.lease(|| Connection::open(&node.address, tls)).await?;
+        let result = lease.connection.exchange(request).await;
+        lease.finish(result)
+    }
+}
+
+struct Connection {
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// Polled by the request that has the connection, so dropping that closes the socket.
+    driver: Option<Box<http1::Connection<TokioIo<Stream>, Full<Bytes>>>>,
+}
+
+impl Connection {
+    async fn open(address: &Address, tls: Option<&Tls>) -> Result<Self, Failure> {
+        let stream = TokioIo::new(address.connect(tls).await?);
+        let (sender, driver) = http1::handshake(stream).await.map_err(broken)?;
+        Ok(Self { sender, driver: Some(Box::new(driver)) })
+    }
+
+    async fn exchange(
+        &mut self,
+        request: Request<Full<Bytes>>,
+    ) -> Result<Response<Bytes>, Failure> {
+        let Self { sender, driver } = self;
+        let mut reply = pin!(send(sender, request));
+        let mut ended = Ok(());
+        let result = poll_fn(|cx| {
+            // The first poll hands the request to the driver.
+            if let ready @ Poll::Ready(_) = reply.as_mut().poll(cx) {
+                return ready;
+            }
+            if let Some(Poll::Ready(end)) = driver.as_mut().map(|driver| Pin::new(driver).poll(cx))
+            {
+                (*driver, ended) = (None, end);
+            }
+            reply.as_mut().poll(cx)
+        })
+        .await;
+        // If the driver failed, it knows the cause, and the sender only that it was cut off.
+        result.map_err(|failure| ended.map_or_else(broken, |()| failure))
+    }
+}
+
+async fn send(
+    sender: &mut http1::SendRequest<Full<Bytes>>,
+    request: Request<Full<Bytes>>,
+) -> Result<Response<Bytes>, Failure> {
+    sender.ready().await.map_err(broken)?;
+    let (head, body) = sender.send_request(request).await.map_err(broken)?.into_parts();
+    match Limited::new(body, MAX_REPLY_BYTES).collect().await {
+        Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+        Err(_) if head.status != StatusCode::OK => Err(refusal(head.status, None)),
+        Err(error) if error.is::<LengthLimitError>() => {
+            let what = format!("sent a reply of more than {MAX_REPLY_BYTES} bytes");
+            Err(Failure::bad_reply(what).because(error))
+        }
+        Err(error) => Err(Failure::connection("connection failed", error)),
+    }
+}
+
+fn broken(error: hyper::Error) -> Failure {
+    if error.is_parse() {
+        Failure::config("did not answer in HTTP; check the scheme and the port").because(error)
+    } else {
+        Failure::connection("connection failed", error)
+    }
+}

@@ -1,0 +1,219 @@
+use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
+
+use ring::digest;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::{self, CryptoProvider};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, alg_id};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
+use tokio_rustls::rustls::{self, ClientConfig, InconsistentKeys, RootCertStore};
+use tower::BoxError;
+
+use super::Stream;
+use crate::store::error::Error;
+use crate::store::failure::Failure;
+
+/// The certificates that a store trusts, and the one that it presents.
+///
+/// TLS is rustls with `ring`, whether or not the process has installed a crypto provider. The
+/// server's certificate and name are always verified.
+///
+/// ```no_run
+/// use std::fs::read;
+/// use tower_coalesce::store::Tls;
+///
+/// let tls = Tls::new()
+///     .root_pem(&read("ca.pem")?)?
+///     .identity_pem(&read("client.pem")?, &read("client.key")?)?;
+/// # Ok::<_, tower::BoxError>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Tls {
+    /// `None` stands for the platform's.
+    roots: Option<Arc<RootCertStore>>,
+    identity: Option<Arc<CertifiedKey>>,
+    omits_sni: bool,
+}
+
+impl Tls {
+    /// Trusts the platform's roots, and presents no certificate.
+    ///
+    /// The roots are read once in a process, at first use. `SSL_CERT_FILE` and `SSL_CERT_DIR`
+    /// override where from.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Trusts the certificate authorities in `pem` instead of the platform's. Further calls add to
+    /// them. Fails unless `pem` holds a certificate.
+    pub fn root_pem(self, pem: &[u8]) -> Result<Self, Error> {
+        self.with_roots(pem).map_err(|failure| failure.at("TLS"))
+    }
+
+    /// Presents a client certificate: `cert` holds its chain, leaf first, and `key` its unencrypted
+    /// private key. Fails unless the two belong together.
+    pub fn identity_pem(self, cert: &[u8], key: &[u8]) -> Result<Self, Error> {
+        self.with_identity(cert, key).map_err(|failure| failure.at("TLS"))
+    }
+
+    /// Fails without the feature.
+    pub(crate) fn require() -> Result<(), Failure> {
+        Ok(())
+    }
+
+    pub(crate) fn with_roots(mut self, pem: &[u8]) -> Result<Self, Failure> {
+        let roots = self.roots.get_or_insert_with(|| Arc::new(RootCertStore::empty()));
+        for root in certificates(pem)? {
+            let added = Arc::make_mut(roots).add(root);
+            added.map_err(|error| Failure::config("bad root certificate").because(error))?;
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn with_identity(self, cert: &[u8], key: &[u8]) -> Result<Self, Failure> {
+        // The parser's error may quote a line of the key.
+        let key = PrivateKeyDer::from_pem_slice(key)
+            .map_err(|_| Failure::config("found no unencrypted private key in PEM form"))?;
+        let identity = identity(certificates(cert)?, key)
+            .map_err(|error| Failure::config("bad client certificate or key").because(error))?;
+        Ok(Self { identity: Some(Arc::new(identity)), ..self })
+    }
+
+    /// Leaves the server's name out of the handshake. It is still verified.
+    pub(crate) fn without_sni(self) -> Self {
+        Self { omits_sni: true, ..self }
+    }
+
+    /// Takes from `other` what this does not set.
+    pub(crate) fn merged(&self, other: &Self) -> Self {
+        Self {
+            roots: self.roots.clone().or_else(|| other.roots.clone()),
+            identity: self.identity.clone().or_else(|| other.identity.clone()),
+            omits_sni: self.omits_sni || other.omits_sni,
+        }
+    }
+
+    pub(crate) fn has_certificates(&self) -> bool {
+        self.roots.is_some() || self.identity.is_some()
+    }
+
+    /// An error that no retry can cure has the kind `InvalidData`.
+    pub(crate) async fn handshake(
+        &self,
+        host: &str,
+        protocol: Option<&[u8]>,
+        stream: Stream,
+    ) -> io::Result<Stream> {
+        let mut config = self.config().map_err(invalid)?;
+        config.alpn_protocols.extend(protocol.map(Vec::from));
+        config.enable_sni = !self.omits_sni;
+        let name = ServerName::try_from(host.to_owned()).map_err(invalid)?;
+        let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
+        let stream = stream.map_err(with_advice)?;
+
+        let (_, session) = stream.get_ref();
+        let binding = session.peer_certificates().and_then(|chain| end_point_hash(chain.first()?));
+        let mut stream = Stream::new(stream);
+        stream.channel_binding = binding;
+        Ok(stream)
+    }
+
+    fn config(&self) -> Result<ClientConfig, BoxError> {
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(self.roots.clone().map_or_else(platform_roots, Ok)?);
+        Ok(match self.identity.clone() {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            None => builder.with_no_client_auth(),
+        })
+    }
+}
+
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tls")
+            .field("own_roots", &self.roots.as_ref().map_or(0, |roots| roots.len()))
+            .field("has_identity", &self.identity.is_some())
+            .finish()
+    }
+}
+
+/// rustls deprecates this one for lacking post-quantum key exchange. The other, `aws-lc-rs`, is a
+/// far heavier build.
+#[allow(deprecated)]
+fn provider() -> CryptoProvider {
+    crypto::ring::default_provider()
+}
+
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Failure> {
+    // The parser's error is left out, since the same file may hold a key.
+    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
+    all.filter(|all| !all.is_empty())
+        .ok_or_else(|| Failure::config("found no certificate in PEM form, or a damaged one"))
+}
+
+/// Not `CertifiedKey::from_der`, which cannot parse a certificate of version 1. That is what
+/// `openssl x509 -req` makes without extensions, and servers accept it.
+fn identity(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<CertifiedKey, rustls::Error> {
+    let identity = CertifiedKey::new(chain, provider().key_provider.load_private_key(key)?);
+    let leaf = identity.end_entity_cert()?;
+    if identity.key.public_key().is_some_and(|public| !contains(leaf, &public)) {
+        return Err(InconsistentKeys::KeyMismatch.into());
+    }
+    Ok(identity)
+}
+
+/// rustls has no variant for this refusal, so it is known by its text.
+fn with_advice(error: io::Error) -> io::Error {
+    if !error.to_string().contains("UnsupportedCertVersion") {
+        return error;
+    }
+    invalid(format!(
+        "the server's certificate is of version 1; reissue it with a subjectAltName, as \
+         `openssl x509 -req -extfile` can ({error})"
+    ))
+}
+
+fn platform_roots() -> Result<Arc<RootCertStore>, BoxError> {
+    static ROOTS: OnceLock<Arc<RootCertStore>> = OnceLock::new();
+    if let Some(roots) = ROOTS.get() {
+        return Ok(roots.clone());
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        return Err("the platform has no root certificates: install some, or use `root_pem`".into());
+    }
+    Ok(ROOTS.get_or_init(|| Arc::new(roots)).clone())
+}
+
+/// RFC 5929's `tls-server-end-point`: the certificate, hashed as its signature was.
+fn end_point_hash(certificate: &CertificateDer<'_>) -> Option<Vec<u8>> {
+    // Only a version and a short serial number come before the signature's algorithm.
+    let head = certificate.get(..128)?;
+    let (_, hash) = [
+        (alg_id::RSA_PKCS1_SHA256, &digest::SHA256),
+        (alg_id::RSA_PKCS1_SHA384, &digest::SHA384),
+        (alg_id::RSA_PKCS1_SHA512, &digest::SHA512),
+        (alg_id::RSA_PSS_SHA256, &digest::SHA256),
+        (alg_id::RSA_PSS_SHA384, &digest::SHA384),
+        (alg_id::RSA_PSS_SHA512, &digest::SHA512),
+        (alg_id::ECDSA_SHA256, &digest::SHA256),
+        (alg_id::ECDSA_SHA384, &digest::SHA384),
+    ]
+    .into_iter()
+    .find(|(id, _)| contains(head, id))?;
+    Some(digest::digest(hash, certificate).as_ref().to_vec())
+}
+
+fn contains(bytes: &[u8], part: &[u8]) -> bool {
+    bytes.windows(part.len()).any(|window| window == part)
+}
+
+fn invalid(error: impl Into<BoxError>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error)
+}
