@@ -1,19 +1,18 @@
-use std::fmt;
-
 use super::backend::{Backend, Setting};
-use super::drivers::memory::{Local, Memory};
+use super::driver::Driver;
 use super::error::{Error, ErrorKind};
 use super::failure::Failure;
-use super::remote::Remote;
 use super::remote::url;
 use super::service::store;
-use super::values::Values;
-use crate::{Count, Ordinal, Range, Timestamp};
+use super::supervised::Supervised;
+use super::values::{self, Values};
+use crate::Timestamp;
 
-const SCHEMES: &str = "it must start with redis://, rediss://, unix://, postgres://, \
-    etcd+http(s)://, timelock+http(s):// or pd+http(s)://, or be memory:";
+const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://, \
+    redis+cluster://, unix://, postgres://, etcd+http(s)://, timelock+http(s):// or \
+    pd+http(s)://, or be memory:";
 
-/// The store that a URL names.
+/// A store of any kind: the one that a URL names, or a [`Driver`] of your own.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -33,20 +32,21 @@ const SCHEMES: &str = "it must start with redis://, rediss://, unix://, postgres
 /// | The URL starts with | Store | Feature |
 /// |---|---|---|
 /// | `redis://`, `rediss://`, `valkey://`, `valkeys://`, `unix://` | `Redis` | `redis` |
-/// | `postgres://`, `postgresql://` | `Postgres` | `postgres` |
+/// | `redis+sentinel://`, `redis+cluster://`, and the same with `rediss` | `Redis` | `redis` |
+/// | `postgres://`, `postgresql://`, or pairs such as `host=… user=…` | `Postgres` | `postgres` |
 /// | `etcd+http://`, `etcd+https://` | `Etcd` | `etcd` |
 /// | `timelock+http://`, `timelock+https://` | `TimeLock` | `timelock` |
 /// | `pd+http://`, `pd+https://` | `Pd` | `pd` |
-/// | `memory:`, with nothing after it | A new [`Memory`] | `store` |
+/// | `memory:`, with nothing after it | A new [`Memory`](super::Memory) | `store` |
 ///
 /// Put commas between the URLs of several nodes. For a setting that only one store has, such as
-/// etcd's `login`, build that store and convert it with `From`.
+/// TimeLock's `token`, build that store and convert it with `From`.
 pub struct Any<T = Timestamp> {
-    backend: Choice,
-    values: Values<T>,
+    pub(super) backend: Box<dyn Backend>,
+    pub(super) values: Values<T>,
 }
 
-store!(Any, timeout = "the store's", retry_for = "the store's");
+store!(@methods Any, timeout = "the store's", retry_for = "the store's", sequence = "counter");
 
 impl Any {
     /// Takes the store's URL, and the name of its key, row or namespace, which PD ignores.
@@ -62,11 +62,14 @@ impl Any {
             }};
         }
         let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        let has_pairs = url.split_once('=').is_some_and(|(name, _)| url::is_name(name.trim()));
         let why = match &*scheme.to_ascii_lowercase() {
+            _ if has_pairs => with_feature!("postgres", super::Postgres::new(url, name)),
             "memory" if rest.chars().all(|c| c == '/') => {
-                return Memory::new().sequence(name).map(Self::from);
+                return super::Memory::new().sequence(name).map(Self::from);
             }
-            "redis" | "rediss" | "valkey" | "valkeys" | "unix" | "redis+unix" | "valkey+unix" => {
+            "redis" | "rediss" | "valkey" | "valkeys" | "unix" | "redis+unix" | "valkey+unix"
+            | "redis+sentinel" | "rediss+sentinel" | "redis+cluster" | "rediss+cluster" => {
                 with_feature!("redis", super::Redis::new(url, name))
             }
             "postgres" | "postgresql" => with_feature!("postgres", super::Postgres::new(url, name)),
@@ -82,34 +85,30 @@ impl Any {
         };
         Err(Failure::bad_url(why).at("store"))
     }
+
+    /// Builds a store from your own [`Driver`].
+    ///
+    /// Each attempt has a [`timeout`](Self::timeout) of 2 s. Timeouts and
+    /// [`Unavailable`](ErrorKind::Unavailable) errors are retried for
+    /// [`retry_for`](Self::retry_for), which is 10 s. If the driver returns more values than were
+    /// asked for, the extra values are discarded. `hybrid(true)` is unsupported, and `tls` has no
+    /// effect.
+    pub fn from_driver<D: Driver>(driver: D) -> Self {
+        let backend = Box::new(Supervised::new(values::name::<D>(), driver));
+        Self { backend, values: Values::new() }
+    }
 }
 
 impl<T> Any<T> {
-    /// Another counter, with the same settings and on the same connections.
+    /// Chooses between a [hybrid counter](crate::store#hybrid-counters) and a plain one.
     ///
-    /// Fails on a name that the store cannot hold, and with
-    /// [`Unsupported`](ErrorKind::Unsupported) on etcd and PD, which have one sequence.
-    pub fn sequence(&self, name: &str) -> Result<Self, Error> {
-        Ok(Self { backend: self.backend.sequence(name)?, values: self.values })
-    }
-
-    /// Makes it a [hybrid counter](crate::store#hybrid-counters), or a plain one.
-    ///
-    /// PD is hybrid either way. etcd and TimeLock cannot be, and fail with
+    /// PD is always hybrid. With `true`, etcd, TimeLock and a [`Driver`] fail with
     /// [`Unsupported`](ErrorKind::Unsupported).
     pub fn hybrid(mut self, hybrid: bool) -> Result<Self, Error> {
-        #[allow(unreachable_patterns, reason = "with some features there is no other store")]
-        match &mut self.backend {
-            Choice::Memory(local) => local.is_hybrid = hybrid,
-            #[cfg(feature = "postgres")]
-            Choice::Postgres(remote) => remote.counter.is_hybrid = hybrid,
-            #[cfg(feature = "redis")]
-            Choice::Redis(remote) => remote.counter.is_hybrid = hybrid,
-            other if hybrid && !other.is_hybrid() => {
-                let what = "its counter cannot be hybrid; it is replicated, and loses no writes";
-                return Err(Failure::counter(ErrorKind::Unsupported, what).at(other.store()));
-            }
-            _ => {}
+        self.backend.set(Setting::Hybrid(hybrid));
+        if hybrid && !self.backend.is_hybrid() {
+            let what = "its counter cannot be hybrid; use it as a plain counter";
+            return Err(Failure::counter(ErrorKind::Unsupported, what).at(self.backend.store()));
         }
         Ok(self)
     }
@@ -121,83 +120,4 @@ fn nodes<'a>(urls: &'a str, prefix: &str) -> impl Iterator<Item = &'a str> {
         Some((start, rest)) if start.eq_ignore_ascii_case(prefix) => rest,
         _ => url,
     })
-}
-
-/// Makes `Choice` of the listed stores, and passes each operation on to the one that it holds.
-macro_rules! choice {
-    ($($feature:literal => $Store:ident($Backend:ty),)*) => {
-        #[derive(Clone)]
-        enum Choice {
-            $(#[cfg(feature = $feature)] $Store($Backend),)*
-        }
-
-        $(
-            #[cfg(feature = $feature)]
-            impl<T> From<super::$Store<T>> for Any<T> {
-                fn from(store: super::$Store<T>) -> Self {
-                    Self { backend: Choice::$Store(store.backend), values: store.values }
-                }
-            }
-        )*
-
-        macro_rules! each {
-            ($choice:expr, $it:ident => $operation:expr) => {
-                match $choice {
-                    $(#[cfg(feature = $feature)] Choice::$Store($it) => $operation,)*
-                }
-            };
-        }
-
-        impl Backend for Choice {
-            fn store(&self) -> &'static str {
-                each!(self, it => it.store())
-            }
-
-            fn set(&mut self, setting: Setting) {
-                each!(self, it => it.set(setting))
-            }
-
-            fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
-                each!(self, it => it.debug(f.field("store", &it.store())))
-            }
-
-            fn sequence(&self, name: &str) -> Result<Self, Error> {
-                match self {
-                    $(#[cfg(feature = $feature)] Self::$Store(it) => it.sequence(name).map(Self::$Store),)*
-                }
-            }
-
-            fn is_hybrid(&self) -> bool {
-                each!(self, it => it.is_hybrid())
-            }
-
-            async fn advance<T>(&self, count: Count) -> Result<Range<T>, Error>
-            where
-                T: Ordinal + TryFrom<i64> + Send + 'static,
-            {
-                each!(self, it => it.advance(count).await)
-            }
-
-            async fn check(&self) -> Result<(), Error> {
-                each!(self, it => it.check().await)
-            }
-
-            async fn create(&self) -> Result<(), Error> {
-                each!(self, it => it.create().await)
-            }
-
-            async fn raise_to(&self, value: i64) -> Result<(), Error> {
-                each!(self, it => it.raise_to(value).await)
-            }
-        }
-    };
-}
-
-choice! {
-    "store" => Memory(Local),
-    "etcd" => Etcd(Remote<super::drivers::etcd::Key>),
-    "pd" => Pd(Remote<super::drivers::pd::Oracle>),
-    "postgres" => Postgres(Remote<super::drivers::postgres::Row>),
-    "redis" => Redis(Remote<super::drivers::redis::Key>),
-    "timelock" => TimeLock(Remote<super::drivers::timelock::Namespace>),
 }

@@ -1,42 +1,80 @@
-//! What is behind each public store.
+//! The one boundary between the public store types and their implementations.
 
 use std::fmt;
+use std::pin::Pin;
 use std::time::Duration;
 
-use super::error::Error;
+use super::error::{Error, ErrorKind};
+use super::failure::Failure;
 use super::remote::net::tls::Tls;
-use crate::{Count, Ordinal, Range};
+use super::values::Block;
+use crate::Count;
 
-/// The operations of a store, in plain numbers. `store!` gives them their public face.
+pub(crate) type Reply<'a, R> = Pin<Box<dyn Future<Output = Result<R, Error>> + Send + 'a>>;
+
+/// The operations of a store, with their retries, in plain numbers. [`Any`](super::Any) holds one
+/// as a trait object, and `store!` builds the public methods on it.
 ///
-/// A store with a server does not implement this, but the smaller [`Counter`](super::remote::Counter).
-pub(crate) trait Backend: Clone + Send + Sync + 'static {
+/// There are three implementations: `Remote` for the built-in stores that have a server,
+/// `Supervised` for a [`Driver`](super::Driver), and the state of `Memory`.
+pub(crate) trait Backend: Send + Sync + 'static {
     /// The store's name in messages.
     fn store(&self) -> &'static str;
 
-    fn set(&mut self, setting: Setting);
+    fn boxed(&self) -> Box<dyn Backend>;
 
     fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>);
 
-    /// Another counter, with the same settings and connections.
-    fn sequence(&self, name: &str) -> Result<Self, Error>;
+    fn set(&mut self, setting: Setting);
+
+    /// Switches to the counter called `name`, and keeps the settings and connections.
+    fn select(&mut self, name: &str) -> Result<(), Error>;
 
     fn is_hybrid(&self) -> bool;
 
     /// Takes up to `count` values.
-    fn advance<T>(&self, count: Count) -> impl Future<Output = Result<Range<T>, Error>> + Send
-    where
-        T: Ordinal + TryFrom<i64> + Send + 'static;
+    fn advance(&self, count: Count) -> Reply<'_, Block>;
 
-    fn check(&self) -> impl Future<Output = Result<(), Error>> + Send;
+    fn current(&self) -> Reply<'_, i128>;
 
-    fn create(&self) -> impl Future<Output = Result<(), Error>> + Send;
+    /// Also returns a number that every later value exceeds, if the check found one.
+    fn check(&self) -> Reply<'_, Option<i128>>;
 
-    fn raise_to(&self, value: i64) -> impl Future<Output = Result<(), Error>> + Send;
+    /// Runs `check`, and returns a number that every later value exceeds.
+    fn check_floor(&self) -> Reply<'_, i128> {
+        Box::pin(async {
+            match self.check().await? {
+                Some(floor) => Ok(floor),
+                None => self.current().await,
+            }
+        })
+    }
+
+    fn create(&self) -> Reply<'_, ()>;
+
+    fn raise_to(&self, value: i64) -> Reply<'_, ()>;
 }
 
+impl Clone for Box<dyn Backend> {
+    fn clone(&self) -> Self {
+        self.boxed()
+    }
+}
+
+/// A backend ignores a setting that does not apply to it.
 pub(crate) enum Setting {
     Timeout(Duration),
     RetryFor(Duration),
     Tls(Tls),
+    Hybrid(bool),
+}
+
+/// `raise_to` for a store that a client cannot raise: succeeds if `current` has reached `value`.
+/// `steps` tells an operator how to raise it.
+pub(crate) fn verify_raised(current: i128, value: i64, steps: &str) -> Result<(), Failure> {
+    if current >= value.into() {
+        return Ok(());
+    }
+    let what = format!("it is at {current}, and a client cannot raise it to {value}; {steps}");
+    Err(Failure::counter(ErrorKind::Unsupported, what))
 }

@@ -47,6 +47,36 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// Creates an error for a [`Driver`](super::Driver) to return.
+    ///
+    /// `cause` is a message or another error, and becomes the [`source`](error::Error::source). It
+    /// is shown to users, so it must not contain a password.
+    ///
+    /// ```
+    /// use tower_coalesce::store::{Error, ErrorKind};
+    ///
+    /// let error = Error::new(ErrorKind::Unsafe, "fsync is off; turn it on");
+    /// assert_eq!(format!("{error:#}"), "values could repeat: fsync is off; turn it on");
+    /// ```
+    pub fn new(kind: ErrorKind, cause: impl Into<Box<dyn error::Error + Send + Sync>>) -> Self {
+        let message = match kind {
+            ErrorKind::Config => "bad configuration",
+            ErrorKind::Denied => "access denied",
+            ErrorKind::Unavailable => "the store is unavailable",
+            ErrorKind::NoCounter => "the counter does not exist",
+            ErrorKind::BadCounter => "the counter cannot be used",
+            ErrorKind::Unsafe => "values could repeat",
+            ErrorKind::Unsupported => "unsupported operation",
+            ErrorKind::Other => "the operation failed",
+        };
+        Self { kind, message: message.to_owned(), source: Some(cause.into().into()) }
+    }
+
+    /// Puts `place` in front of the message.
+    pub(super) fn at(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind

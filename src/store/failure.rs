@@ -122,8 +122,13 @@ impl Failure {
     }
 
     pub(crate) fn at(self, place: impl fmt::Display) -> Error {
-        let message = format!("{place}: {}", self.what);
-        Error { kind: self.fault.kind(), message, source: self.source }
+        Error::from(self).at(place)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(Failure { fault, what, source }: Failure) -> Self {
+        Self { kind: fault.kind(), message: what.into_owned(), source }
     }
 }
 

@@ -1,5 +1,7 @@
 //! What hybrid counters share. `redis/advance.lua` repeats the limits, in the server.
 
+use std::time::SystemTime;
+
 use super::error::ErrorKind;
 use super::failure::Failure;
 
@@ -8,6 +10,12 @@ pub(crate) const MILLISECOND: i64 = 1 << 18;
 
 /// The greatest number of 18 digits, which the clock reaches in 2090.
 pub(crate) const MUST_FIT: i64 = 999_999_999_999_999_999;
+
+/// The floor of a hybrid counter that is kept on this machine.
+pub(crate) fn local_floor() -> i64 {
+    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    (now.as_nanos() * MILLISECOND as u128 / 1_000_000) as i64
+}
 
 /// Whether the clock protects a counter that is `lead` values ahead of it.
 pub(crate) fn protects(lead: i64) -> bool {

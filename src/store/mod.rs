@@ -81,15 +81,19 @@
 
 mod any;
 mod backend;
+mod driver;
 mod drivers;
 mod error;
 mod failure;
 mod hybrid;
 mod remote;
+mod retry;
 mod service;
+mod supervised;
 mod values;
 
 pub use any::Any;
+pub use driver::Driver;
 #[cfg(feature = "etcd")]
 pub use drivers::etcd::Etcd;
 pub use drivers::memory::Memory;

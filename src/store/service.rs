@@ -1,4 +1,4 @@
-//! The public face that all stores have.
+//! The public methods and traits that all stores have.
 
 use std::fmt;
 use std::pin::Pin;
@@ -33,32 +33,46 @@ impl<T> fmt::Debug for ResponseFuture<T> {
     }
 }
 
-/// Gives a store the methods and traits that all have. Its fields are `backend`, which is a
-/// [`Backend`](super::backend::Backend), and `values`. The two texts tell its defaults.
+/// Gives a store the methods and traits that all stores have. Its fields must be `backend`, a
+/// [`Backend`](super::backend::Backend), and `values`. The two texts document its defaults.
+///
+/// `sequence = "key"` adds the method `sequence`, and says what a name stands for.
 macro_rules! store {
-    ($Store:ident, timeout = $timeout:literal, retry_for = $retry_for:literal) => {
+    ($Store:ident, timeout = $timeout:literal, retry_for = $retry_for:literal $(, sequence = $noun:literal)?) => {
+        store!(@methods $Store, timeout = $timeout, retry_for = $retry_for $(, sequence = $noun)?);
+
+        impl<T> From<$Store<T>> for $crate::store::Any<T> {
+            fn from(store: $Store<T>) -> Self {
+                Self { backend: Box::new(store.backend), values: store.values }
+            }
+        }
+    };
+    (@methods $Store:ident, timeout = $timeout:literal, retry_for = $retry_for:literal $(, sequence = $noun:literal)?) => {
         const _: () = {
             use std::task::{Context, Poll};
             use std::time::Duration;
 
-            use $crate::store::backend::{Backend, Setting};
-            use $crate::store::values::{Values, number};
+            #[allow(unused_imports, reason = "`Any` calls it through a trait object")]
+            use $crate::store::backend::Backend;
+            use $crate::store::backend::Setting;
+            use $crate::store::failure::Failure;
+            use $crate::store::values::{self, Values};
             use $crate::store::{Error, ResponseFuture};
             use $crate::{Count, Ordinal, Range};
 
             impl<T> $Store<T> {
-                #[doc = concat!("Limits one attempt, connecting included. The default is ", $timeout, ".")]
+                #[doc = concat!("Sets the time limit for one attempt, including the time to connect. The default is ", $timeout, ".")]
                 #[must_use]
                 pub fn timeout(mut self, timeout: Duration) -> Self {
                     self.backend.set(Setting::Timeout(timeout));
                     self
                 }
 
-                /// Sets how long an operation retries [failures that may pass](crate::store#failures).
+                /// Sets how long an operation retries [transient failures](crate::store#failures).
                 #[doc = concat!("The default is ", $retry_for, ".")]
                 ///
-                /// Each node is tried at least once, and with zero exactly once. An attempt that has
-                /// begun runs to its own timeout.
+                /// Each server is tried at least once. With zero, each is tried exactly once. An
+                /// attempt that has begun runs until its own timeout.
                 #[must_use]
                 pub fn retry_for(mut self, retry_for: Duration) -> Self {
                     self.backend.set(Setting::RetryFor(retry_for));
@@ -74,51 +88,98 @@ macro_rules! store {
                     self
                 }
 
-                /// Grants values of another type. A request fails if its values do not fit.
+                /// Changes the type of the values. A request fails if its values do not fit.
                 #[must_use]
                 pub fn values<U: Ordinal + TryFrom<i64>>(self) -> $Store<U> {
                     $Store { backend: self.backend, values: Values::new() }
                 }
 
-                /// Fails, naming the cause and the cure, unless the counter can be reached and is as
-                /// safe as a client can tell. Call it at every start.
+                $(
+                    #[doc = concat!("Returns a store for another ", $noun, ", with the same settings and connections.")]
+                    ///
+                    /// Fails if the store cannot hold that name. etcd and PD have only one sequence,
+                    /// so they fail with [`Unsupported`](crate::store::ErrorKind::Unsupported).
+                    pub fn sequence(&self, name: &str) -> Result<Self, Error> {
+                        let mut store = self.clone();
+                        store.backend.select(name)?;
+                        Ok(store)
+                    }
+                )?
+
+                /// Checks that the counter can be reached, and that the server is configured to keep
+                /// it. The error names the cause and the fix.
                 ///
-                /// It changes nothing, but on TimeLock and PD it takes one value. Each store's own
-                /// documentation says what is looked at.
+                /// It does not change the counter, except on TimeLock and PD, where it takes one
+                /// value. Each store's documentation lists what it checks. At start-up, prefer
+                /// [`check_above`](Self::check_above), which also detects a counter that went back.
                 pub async fn check(&self) -> Result<(), Error> {
                     self.admit()?;
-                    self.backend.check().await
+                    self.backend.check().await.map(drop)
                 }
 
-                /// Makes the counter, at zero, if it is missing and the store needs that. Only
-                /// PostgreSQL does, where it also makes the table.
+                /// Runs [`check`](Self::check), and then fails with
+                /// [`Unsafe`](crate::store::ErrorKind::Unsafe) unless the next value would be greater
+                /// than `value`.
                 ///
-                /// Call it when setting up, not at every start: it would start a lost counter from
-                /// zero again, where a request would have failed.
+                /// Call it at every start with the highest value in your data. Read that value
+                /// first, because other processes may store higher values in the meantime. A process
+                /// then refuses to start after the server has lost writes, before it serves a request.
+                ///
+                /// It takes no more values than `check`. A missing Redis key counts as zero, and a
+                /// hybrid counter counts as at least its server's clock.
+                pub async fn check_above(&self, value: T) -> Result<(), Error>
+                where
+                    T: Ordinal + TryFrom<i64>,
+                {
+                    self.admit()?;
+                    let value = self.in_store(values::number(value))?;
+                    self.in_store(values::verify_above(self.backend.check_floor().await?, value))
+                }
+
+                /// Returns the counter's value. Every later value is greater.
+                ///
+                /// It takes no value, except on TimeLock and PD, where it takes one. A missing key or
+                /// row is [`NoCounter`](crate::store::ErrorKind::NoCounter), on Redis too.
+                pub async fn current(&self) -> Result<T, Error>
+                where
+                    T: Ordinal + TryFrom<i64>,
+                {
+                    self.in_store(values::counter_value(self.backend.current().await?))
+                }
+
+                /// Creates the counter at zero, if it is missing and the store needs it to exist.
+                /// PostgreSQL and SQLite do, and it also creates their table.
+                ///
+                /// Call it once when you set up the store, not at every start. If the counter is ever
+                /// lost, requests should fail, and `create` would restart it from zero instead.
                 pub async fn create(&self) -> Result<(), Error> {
                     self.backend.create().await
                 }
 
                 /// Makes every later value greater than `value`.
                 ///
-                /// It never lowers the counter, so it is safe to repeat, and to call under traffic.
-                /// An idle plain counter that was lower grants `value` plus one next. A value that is
-                /// no `i64` is an error, and changes nothing.
+                /// It never lowers the counter, so it is safe to repeat and to call under traffic. If
+                /// a plain counter was lower, its next value is `value` plus one. A value that does
+                /// not fit in an `i64` is an error, and changes nothing.
                 ///
-                /// etcd, TimeLock and PD cannot be raised by a client. They succeed if they are high
-                /// enough already, and otherwise fail with
+                /// A client cannot raise etcd, TimeLock or PD. They succeed if they are already high
+                /// enough, and otherwise fail with
                 /// [`Unsupported`](crate::store::ErrorKind::Unsupported) and the steps to take.
                 pub async fn raise_to(&self, value: T) -> Result<(), Error>
                 where
                     T: Ordinal + TryFrom<i64>,
                 {
-                    let value = number(value).map_err(|failure| failure.at(self.backend.store()))?;
+                    let value = self.in_store(values::number(value))?;
                     self.backend.raise_to(value).await
                 }
 
                 fn admit(&self) -> Result<(), Error> {
-                    let admitted = self.values.admit(self.backend.is_hybrid());
-                    admitted.map_err(|failure| failure.at(self.backend.store()))
+                    self.in_store(self.values.admit(self.backend.is_hybrid()))
+                }
+
+                /// Adds the store's name to a failure.
+                fn in_store<R>(&self, result: Result<R, Failure>) -> Result<R, Error> {
+                    result.map_err(|failure| failure.at(self.backend.store()))
                 }
             }
 
@@ -138,7 +199,8 @@ macro_rules! store {
                     let store = self.clone();
                     ResponseFuture::new(async move {
                         store.admit()?;
-                        store.backend.advance(count).await
+                        let block = store.backend.advance(count).await?;
+                        store.in_store(block.into_range())
                     })
                 }
             }
@@ -152,6 +214,9 @@ macro_rules! store {
             impl<T> std::fmt::Debug for $Store<T> {
                 fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                     let mut f = f.debug_struct(stringify!($Store));
+                    if stringify!($Store) == "Any" {
+                        f.field("store", &self.backend.store());
+                    }
                     self.backend.debug(&mut f);
                     f.finish_non_exhaustive()
                 }

@@ -86,10 +86,32 @@ pub(crate) fn number<T: Ordinal + TryFrom<i64>>(wanted: T) -> Result<i64, Failur
     })
 }
 
+/// Converts the result of `current` to the user's type.
+pub(crate) fn counter_value<T: TryFrom<i64>>(number: i128) -> Result<T, Failure> {
+    value(number).ok_or_else(|| {
+        let what = format!("the counter is at {number}, which is out of range for {}", name::<T>());
+        Failure::counter(ErrorKind::BadCounter, what)
+    })
+}
+
+/// The verdict of `check_above`, where every later value exceeds `floor`.
+pub(crate) fn verify_above(floor: i128, highest: i64) -> Result<(), Failure> {
+    if floor >= highest.into() {
+        return Ok(());
+    }
+    let what = format!(
+        "the counter is at {floor}, but {highest} is already in use, so values would repeat; check \
+         the URL and the counter's name, or stop all clients and call `raise_to` with a value above \
+         every value in use"
+    );
+    Err(Failure::counter(ErrorKind::Unsafe, what))
+}
+
 fn value<T: TryFrom<i64>>(number: i128) -> Option<T> {
     T::try_from(i64::try_from(number).ok()?).ok()
 }
 
-fn name<T>() -> &'static str {
-    type_name::<T>().rsplit("::").next().unwrap_or_default()
+/// The name of a type, without its path or parameters.
+pub(crate) fn name<T>() -> &'static str {
+    type_name::<T>().split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or_default()
 }

@@ -1,16 +1,15 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use crate::store::backend::{Backend, Setting};
+use crate::store::backend::{Backend, Reply, Setting};
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::Failure;
-use crate::store::hybrid::MILLISECOND;
+use crate::store::hybrid::{self, MILLISECOND};
 use crate::store::service::store;
 use crate::store::values::{Block, Values, number};
 use crate::util::sync::Mutex;
-use crate::{Count, Ordinal, Range, Timestamp};
+use crate::{Count, Ordinal, Timestamp};
 
 const STORE: &str = "Memory";
 /// What a hybrid request may take in any case. The clock passes that many values in 30 ns.
@@ -34,7 +33,7 @@ const FEWEST: Count = Count::new(8).unwrap();
 /// # }
 /// ```
 ///
-/// Clones share the counter. It needs no runtime, `check` always passes, and `timeout`, `retry_for`
+/// Clones share their counters, so `sequence` gives each clone the same counter for a name. It needs no runtime, `check` always passes, and `timeout`, `retry_for`
 /// and `tls` have no effect.
 ///
 /// # When the values are safe
@@ -45,7 +44,7 @@ pub struct Memory<T = Timestamp> {
     pub(crate) values: Values<T>,
 }
 
-store!(Memory, timeout = "none", retry_for = "none");
+store!(Memory, timeout = "none", retry_for = "none", sequence = "counter");
 
 impl Memory {
     /// A new counter, which shares nothing with any other.
@@ -61,11 +60,6 @@ impl Default for Memory {
 }
 
 impl<T> Memory<T> {
-    /// Another counter, with the same settings. Clones get the same one by the same name.
-    pub fn sequence(&self, name: &str) -> Result<Self, Error> {
-        Ok(Self { backend: self.backend.sequence(name)?, values: self.values })
-    }
-
     /// Makes it a [hybrid counter](crate::store#hybrid-counters), on this machine's clock.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
@@ -88,7 +82,7 @@ impl<T> Memory<T> {
 pub(crate) struct Local {
     tallies: Arc<Mutex<HashMap<Arc<str>, Tally>>>,
     name: Arc<str>,
-    pub(crate) is_hybrid: bool,
+    is_hybrid: bool,
 }
 
 #[derive(Default)]
@@ -102,14 +96,20 @@ impl Local {
     fn update<R>(&self, update: impl FnOnce(&mut Tally) -> R) -> R {
         update(self.tallies.lock().entry(self.name.clone()).or_default())
     }
+
+    fn reply<'a, R>(
+        &'a self,
+        update: impl FnOnce(&mut Tally) -> Result<R, Error> + Send + 'a,
+    ) -> Reply<'a, R> {
+        Box::pin(async { self.update(update) })
+    }
 }
 
 impl Tally {
     fn advance(&mut self, mut count: Count, is_hybrid: bool) -> Result<Block, Failure> {
         let mut last = self.last;
         if is_hybrid {
-            let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-            let floor = (now.as_nanos() * MILLISECOND as u128 / 1_000_000) as i64;
+            let floor = hybrid::local_floor();
             last = last.max(floor + if self.was_set { MILLISECOND } else { 0 });
             // Nothing slows these requests down, so they must be cut to stay with the clock.
             let room = u32::try_from(floor + MILLISECOND / 2 - last).ok().and_then(Count::new);
@@ -127,38 +127,50 @@ impl Backend for Local {
         STORE
     }
 
-    fn set(&mut self, _: Setting) {}
+    fn boxed(&self) -> Box<dyn Backend> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, setting: Setting) {
+        if let Setting::Hybrid(is_hybrid) = setting {
+            self.is_hybrid = is_hybrid;
+        }
+    }
 
     fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
         f.field("name", &self.name).field("hybrid", &self.is_hybrid);
     }
 
-    fn sequence(&self, name: &str) -> Result<Self, Error> {
-        Ok(Self { name: name.into(), ..self.clone() })
+    fn select(&mut self, name: &str) -> Result<(), Error> {
+        self.name = name.into();
+        Ok(())
     }
 
     fn is_hybrid(&self) -> bool {
         self.is_hybrid
     }
 
-    async fn advance<T>(&self, count: Count) -> Result<Range<T>, Error>
-    where
-        T: Ordinal + TryFrom<i64> + Send + 'static,
-    {
-        let block = self.update(|tally| tally.advance(count, self.is_hybrid));
-        block.and_then(Block::into_range).map_err(|failure| failure.at(STORE))
+    fn advance(&self, count: Count) -> Reply<'_, Block> {
+        self.reply(move |tally| tally.advance(count, self.is_hybrid).map_err(|it| it.at(STORE)))
     }
 
-    async fn check(&self) -> Result<(), Error> {
-        Ok(())
+    fn current(&self) -> Reply<'_, i128> {
+        self.reply(|tally| Ok(tally.last.into()))
     }
 
-    async fn create(&self) -> Result<(), Error> {
-        Ok(())
+    fn check(&self) -> Reply<'_, Option<i128>> {
+        let clock = self.is_hybrid.then(hybrid::local_floor);
+        self.reply(move |tally| Ok(Some(tally.last).max(clock).map(i128::from)))
     }
 
-    async fn raise_to(&self, value: i64) -> Result<(), Error> {
-        self.update(|tally| tally.last = tally.last.max(value));
-        Ok(())
+    fn create(&self) -> Reply<'_, ()> {
+        self.reply(|_| Ok(()))
+    }
+
+    fn raise_to(&self, value: i64) -> Reply<'_, ()> {
+        self.reply(move |tally| {
+            tally.last = tally.last.max(value);
+            Ok(())
+        })
     }
 }

@@ -6,11 +6,11 @@ use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 
-use crate::store::backend::Backend;
+use crate::store::backend::verify_raised;
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::http::{self, Base, Client};
-use crate::store::remote::{At, Counter, Remote, verify_raised};
+use crate::store::remote::{At, Counter, Remote};
 use crate::store::service::store;
 use crate::store::values::{Block, Values};
 use crate::{Count, Timestamp};
@@ -40,7 +40,7 @@ pub struct TimeLock<T = Timestamp> {
     pub(crate) values: Values<T>,
 }
 
-store!(TimeLock, timeout = "2 s", retry_for = "10 s");
+store!(TimeLock, timeout = "2 s", retry_for = "10 s", sequence = "namespace");
 
 impl TimeLock {
     /// Takes the base URL of each node, which may have a path. One string may hold several, with
@@ -73,11 +73,6 @@ impl<T> TimeLock<T> {
     pub fn token_with(mut self, token: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.backend.counter.token = Arc::new(token);
         self
-    }
-
-    /// Another namespace, with the same settings and on the same connections.
-    pub fn sequence(&self, namespace: &str) -> Result<Self, Error> {
-        Ok(Self { backend: self.backend.sequence(namespace)?, values: self.values })
     }
 }
 
@@ -124,14 +119,10 @@ impl Counter for Namespace {
         Ok(Block::starting_at(grant.start, grant.count.into()))
     }
 
-    async fn check(&self, node: &At<Self>) -> Result<(), Failure> {
-        self.advance(node, Count::ONE).await.map(drop)
-    }
-
     async fn raise_to(&self, node: &At<Self>, value: i64) -> Result<(), Failure> {
         let path = format!("{}/{}/timestamp-management", node.config.path, self.name);
         let steps = format!("as an operator, POST {path}/fast-forward?currentTimestamp={value}");
-        verify_raised(self.advance(node, Count::ONE).await?.last(), value, &steps)
+        verify_raised(self.current(node).await?, value, &steps)
     }
 }
 

@@ -8,6 +8,8 @@ use crate::store::remote::net::Address;
 use crate::store::remote::net::tls::Tls;
 use crate::store::remote::url::{self, Url};
 
+pub(crate) const FORM: &str = "each must start with http:// or https://, as in http://HOST:PORT";
+
 /// What a node's URL says beyond its address.
 #[derive(Clone)]
 pub(crate) struct Base {
@@ -32,17 +34,21 @@ pub(crate) fn nodes(
 }
 
 pub(crate) fn node(text: &str, login: &str) -> Result<(Address, Base), Failure> {
-    const FORM: &str = "each must start with http:// or https://, as in http://HOST:PORT";
     let url = Url::parse(text, FORM)?;
+    if url.user.or(url.password).is_some() {
+        return Err(Failure::bad_url(format_args!("it cannot hold credentials; use `{login}`")));
+    }
+    server(&url)
+}
+
+/// Reads everything but the credentials.
+pub(crate) fn server(url: &Url<'_>) -> Result<(Address, Base), Failure> {
     let (is_tls, default_port) = match &*url.scheme {
         "http" => (false, 80),
         "https" => (true, 443),
         _ => return Err(Failure::bad_url(FORM)),
     };
-    if url.user.or(url.password).is_some() {
-        return Err(Failure::bad_url(format_args!("it cannot hold credentials; use `{login}`")));
-    }
-    if text.contains(['?', '#']) {
+    if !url.query.is_empty() || url.location.contains('#') {
         return Err(Failure::bad_url("it must have no query or fragment, as in http://HOST:PORT"));
     }
     let uri = format!("http://{}", url.location).parse::<Uri>().ok();

@@ -10,13 +10,13 @@ pub(super) mod url;
 
 use std::fmt;
 
-use crate::store::backend::{Backend, Setting};
+use crate::Count;
+use crate::store::backend::{Backend, Reply, Setting};
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::Failure;
 use crate::store::remote::failover::{Attempt, Cluster};
 use crate::store::remote::net::Address;
 use crate::store::values::Block;
-use crate::{Count, Ordinal, Range};
 
 /// An attempt at one of `C`'s nodes.
 pub(crate) type At<C> = Attempt<<C as Counter>::Config, <C as Counter>::State>;
@@ -45,6 +45,9 @@ pub(crate) trait Counter: Clone + Send + Sync + 'static {
         false
     }
 
+    /// Has no effect on a store that offers no choice.
+    fn set_hybrid(&mut self, _is_hybrid: bool) {}
+
     /// Stops sharing with clones any connection that belongs to no node. The credentials have changed.
     fn disconnect(&mut self) {}
 
@@ -55,11 +58,23 @@ pub(crate) trait Counter: Clone + Send + Sync + 'static {
         count: Count,
     ) -> impl Future<Output = Result<Block, Failure>> + Send;
 
-    /// Runs on one node that serves.
-    fn check(&self, at: &At<Self>) -> impl Future<Output = Result<(), Failure>> + Send;
+    /// Returns a number that every later value exceeds. A store that can only learn one by taking
+    /// a value keeps this default.
+    fn current(&self, at: &At<Self>) -> impl Future<Output = Result<i128, Failure>> + Send {
+        async { Ok(self.advance(at, Count::ONE).await?.last()) }
+    }
 
-    /// Runs after `check`, on every node. Only a permanent failure counts.
-    fn check_member(&self, _at: &At<Self>) -> impl Future<Output = Result<(), Failure>> + Send {
+    /// Runs on one node that serves. Also returns a number that every later value exceeds, if the
+    /// check found one.
+    fn check(&self, at: &At<Self>) -> impl Future<Output = Result<Option<i128>, Failure>> + Send {
+        async { self.current(at).await.map(Some) }
+    }
+
+    /// Runs after `check`. A store that must look at every node does so with [`Cluster::survey`].
+    fn check_nodes(
+        &self,
+        _cluster: &Cluster<Self::Config, Self::State>,
+    ) -> impl Future<Output = Result<(), Error>> + Send {
         async { Ok(()) }
     }
 
@@ -67,21 +82,12 @@ pub(crate) trait Counter: Clone + Send + Sync + 'static {
         async { Ok(()) }
     }
 
-    /// A store that cannot be raised by a client answers with [`verify_raised`].
+    /// A store that cannot be raised by a client answers with `verify_raised`.
     fn raise_to(
         &self,
         at: &At<Self>,
         value: i64,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
-}
-
-/// Succeeds if `last`, which all later values exceed, has reached `value`. `steps` would raise it.
-pub(crate) fn verify_raised(last: i128, value: i64, steps: &str) -> Result<(), Failure> {
-    if last >= value.into() {
-        return Ok(());
-    }
-    let what = format!("it is at {last}, and a client cannot raise it to {value}; {steps}");
-    Err(Failure::counter(ErrorKind::Unsupported, what))
 }
 
 pub(crate) struct Remote<C: Counter> {
@@ -100,12 +106,12 @@ impl<C: Counter> Remote<C> {
     }
 
     /// Each attempt gets a copy of the counter, as it may outlive its caller.
-    async fn run<R, F>(&self, operation: impl Fn(C, At<C>) -> F) -> Result<R, Error>
+    fn run<'a, R, F>(&'a self, operation: impl Fn(C, At<C>) -> F + Send + Sync + 'a) -> Reply<'a, R>
     where
         R: Send + 'static,
         F: Future<Output = Result<R, Failure>> + Send + 'static,
     {
-        self.cluster.run(|at| operation(self.counter.clone(), at)).await
+        Box::pin(self.cluster.run(move |at| operation(self.counter.clone(), at)))
     }
 }
 
@@ -120,8 +126,13 @@ impl<C: Counter> Backend for Remote<C> {
         C::STORE
     }
 
+    fn boxed(&self) -> Box<dyn Backend> {
+        Box::new(self.clone())
+    }
+
     fn set(&mut self, setting: Setting) {
         match setting {
+            Setting::Hybrid(is_hybrid) => self.counter.set_hybrid(is_hybrid),
             Setting::Timeout(timeout) => self.cluster.timeout = timeout,
             Setting::RetryFor(retry_for) => self.cluster.retry_for = retry_for,
             Setting::Tls(tls) => {
@@ -136,36 +147,36 @@ impl<C: Counter> Backend for Remote<C> {
         self.cluster.debug(f);
     }
 
-    fn sequence(&self, name: &str) -> Result<Self, Error> {
-        let counter = self.counter.sequence(name).map_err(|failure| failure.at(C::STORE))?;
-        Ok(Self { cluster: self.cluster.clone(), counter })
+    fn select(&mut self, name: &str) -> Result<(), Error> {
+        self.counter = self.counter.sequence(name).map_err(|failure| failure.at(C::STORE))?;
+        Ok(())
     }
 
     fn is_hybrid(&self) -> bool {
         self.counter.is_hybrid()
     }
 
-    async fn advance<T>(&self, count: Count) -> Result<Range<T>, Error>
-    where
-        T: Ordinal + TryFrom<i64> + Send + 'static,
-    {
-        self.run(|counter, at| async move { counter.advance(&at, count).await?.into_range() }).await
+    fn advance(&self, count: Count) -> Reply<'_, Block> {
+        self.run(move |counter, at| async move { counter.advance(&at, count).await })
     }
 
-    async fn check(&self) -> Result<(), Error> {
-        self.run(|counter, at| async move { counter.check(&at).await }).await?;
-        let check_member = |at| {
-            let counter = self.counter.clone();
-            async move { counter.check_member(&at).await }
-        };
-        self.cluster.survey(check_member).await
+    fn current(&self) -> Reply<'_, i128> {
+        self.run(|counter, at| async move { counter.current(&at).await })
     }
 
-    async fn create(&self) -> Result<(), Error> {
-        self.run(|counter, at| async move { counter.create(&at).await }).await
+    fn check(&self) -> Reply<'_, Option<i128>> {
+        Box::pin(async {
+            let floor = self.run(|counter, at| async move { counter.check(&at).await }).await?;
+            self.counter.check_nodes(&self.cluster).await?;
+            Ok(floor)
+        })
     }
 
-    async fn raise_to(&self, value: i64) -> Result<(), Error> {
-        self.run(|counter, at| async move { counter.raise_to(&at, value).await }).await
+    fn create(&self) -> Reply<'_, ()> {
+        self.run(|counter, at| async move { counter.create(&at).await })
+    }
+
+    fn raise_to(&self, value: i64) -> Reply<'_, ()> {
+        self.run(move |counter, at| async move { counter.raise_to(&at, value).await })
     }
 }

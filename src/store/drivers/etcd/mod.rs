@@ -1,4 +1,5 @@
 mod gateway;
+mod url;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -9,10 +10,13 @@ use hyper::body::Bytes;
 use serde_json::{Value, json};
 
 use self::gateway::{Member, Session};
+use self::url::{Login, parse};
+use crate::store::backend::verify_raised;
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::http::{self, Base};
-use crate::store::remote::{Counter, Remote, verify_raised};
+use crate::store::remote::failover::Cluster;
+use crate::store::remote::http::Base;
+use crate::store::remote::{Counter, Remote};
 use crate::store::service::store;
 use crate::store::values::{Block, Values};
 use crate::{Count, Timestamp};
@@ -59,16 +63,18 @@ impl Etcd {
     /// Takes the client URL of each member, and the key to overwrite. One string may hold several
     /// URLs, with commas between them.
     ///
+    /// `http://USER:PASSWORD@HOST:PORT` has the same effect as [`login`](Self::login). The login
+    /// applies to all members, so it is enough to write it in one URL.
+    ///
     /// Fails on a bad URL or an empty key.
     pub fn new(urls: impl IntoIterator<Item = impl AsRef<str>>, key: &str) -> Result<Self, Error> {
-        let members = http::nodes(urls, "login").and_then(|members| {
-            if members.iter().any(|(_, base)| !base.path.is_empty()) {
-                return Err(Failure::bad_url("it must be http://HOST:PORT, without a path"));
-            }
-            Ok(members)
-        });
-        let backend = Remote::new(members, Key::new(key))?;
-        Ok(Self { backend, values: Values::new() }.timeout(TIMEOUT))
+        let (members, login) = parse(urls).map_err(|failure| failure.at(Key::STORE))?;
+        let backend = Remote::new(Ok(members), Key::new(key))?;
+        let store = Self { backend, values: Values::new() }.timeout(TIMEOUT);
+        Ok(match login {
+            Some(Login { user, password }) => store.login(&user, &password),
+            None => store,
+        })
     }
 }
 
@@ -122,12 +128,19 @@ impl Key {
         Ok(i128::from(revision) * i128::from(BLOCK.get()))
     }
 
-    /// Returns the number that all later values exceed. A transaction whose put is in the branch
-    /// that is not taken needs a quorum and the permission, as a request does, but writes nothing.
-    async fn rehearse(&self, member: &Member) -> Result<i128, Failure> {
-        let put = json!({ "key": BASE64_STANDARD.encode(&*self.name) });
-        let body = json!({ "failure": [{ "requestPut": put }] }).to_string().into();
-        Ok(self.call(member, "/v3/kv/txn", &body).await? + i128::from(BLOCK.get() - 1))
+    async fn check_member(self, member: Member) -> Result<(), Failure> {
+        self.current(&member).await?;
+        let version = member.version().await?;
+        let numbers: Vec<u32> = version.split(['.', '-']).map_while(|n| n.parse().ok()).collect();
+        let (fault, why) = match numbers[..] {
+            [..3, _, _] | [3, ..4, _] | [3, 4, ..32] | [3, 5, ..14] => (
+                Fault::Permanent(ErrorKind::Unsafe),
+                "in which a crash can lower the revision; run 3.4.32, 3.5.14 or later",
+            ),
+            [_, _, _] => return Ok(()),
+            _ => (Fault::Permanent(ErrorKind::Other), "which cannot be read"),
+        };
+        Err(Failure::new(fault, format!("it has the version {version:?}, {why}")))
     }
 }
 
@@ -145,27 +158,20 @@ impl Counter for Key {
         Ok(Block::starting_at(first, count.min(BLOCK)))
     }
 
-    async fn check(&self, member: &Member) -> Result<(), Failure> {
-        self.rehearse(member).await.map(drop)
+    /// A transaction whose put is in the branch
+    /// that is not taken needs a quorum and the permission, as a request does, but writes nothing.
+    async fn current(&self, member: &Member) -> Result<i128, Failure> {
+        let put = json!({ "key": BASE64_STANDARD.encode(&*self.name) });
+        let body = json!({ "failure": [{ "requestPut": put }] }).to_string().into();
+        Ok(self.call(member, "/v3/kv/txn", &body).await? + i128::from(BLOCK.get() - 1))
     }
 
-    async fn check_member(&self, member: &Member) -> Result<(), Failure> {
-        self.rehearse(member).await?;
-        let version = member.version().await?;
-        let numbers: Vec<u32> = version.split(['.', '-']).map_while(|n| n.parse().ok()).collect();
-        let (fault, why) = match numbers[..] {
-            [..3, _, _] | [3, ..4, _] | [3, 4, ..32] | [3, 5, ..14] => (
-                Fault::Permanent(ErrorKind::Unsafe),
-                "in which a crash can lower the revision; run 3.4.32, 3.5.14 or later",
-            ),
-            [_, _, _] => return Ok(()),
-            _ => (Fault::Permanent(ErrorKind::Other), "which cannot be read"),
-        };
-        Err(Failure::new(fault, format!("it has the version {version:?}, {why}")))
+    async fn check_nodes(&self, cluster: &Cluster<Base, Session>) -> Result<(), Error> {
+        cluster.survey(|member| self.clone().check_member(member)).await
     }
 
     async fn raise_to(&self, member: &Member, value: i64) -> Result<(), Failure> {
-        let last = self.rehearse(member).await?;
+        let last = self.current(member).await?;
         let bump = (i128::from(value) - last) / i128::from(BLOCK.get()) + 1;
         let steps = format!(
             "stop the cluster, and restore a new snapshot of it with `etcdutl snapshot restore \

@@ -71,7 +71,7 @@ impl TsoResponse {
         let Timestamp { physical, logical, suffix_bits } = self.timestamp;
         if suffix_bits != 0 {
             let what = "sent a timestamp with suffix bits, so its values are not consecutive; \
-                turn off `enable-local-tso`";
+                turn off `enable-local-tso`, and do not use PD's active-active build";
             return Err(Failure::new(Fault::Permanent(ErrorKind::Unsupported), what));
         }
         // The values of one reply share their physical part.

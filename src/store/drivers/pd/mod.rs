@@ -21,10 +21,12 @@ use std::time::Duration;
 use self::directory::Directory;
 use self::grpc::Member;
 use self::stream::Stream;
+use crate::store::backend::verify_raised;
 use crate::store::error::Error;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::base::{self, Base};
-use crate::store::remote::{At, Counter, Remote, verify_raised};
+use crate::store::remote::failover::Cluster;
+use crate::store::remote::{At, Counter, Remote};
 use crate::store::service::store;
 use crate::store::values::{Block, Values};
 use crate::util::sync::Mutex;
@@ -140,12 +142,12 @@ impl Counter for Oracle {
         })
     }
 
-    async fn check(&self, node: &At<Self>) -> Result<(), Failure> {
-        self.advance(node, Count::ONE).await.map(drop)
-    }
-
-    async fn check_member(&self, node: &At<Self>) -> Result<(), Failure> {
-        self.directory.ask(&Member::listed(node)).await.map(drop)
+    async fn check_nodes(&self, cluster: &Cluster<Base, Self::State>) -> Result<(), Error> {
+        let ask = |node: At<Self>| {
+            let directory = self.directory.clone();
+            async move { directory.ask(&Member::listed(&node)).await.map(drop) }
+        };
+        cluster.survey(ask).await
     }
 
     async fn raise_to(&self, node: &At<Self>, value: i64) -> Result<(), Failure> {
@@ -153,7 +155,7 @@ impl Counter for Oracle {
             "as an operator, POST {{\"tso\":\"{value}\"}} to /pd/api/v1/admin/reset-ts, which moves \
              it by less than 24 hours"
         );
-        verify_raised(self.advance(node, Count::ONE).await?.last(), value, &steps)
+        verify_raised(self.current(node).await?, value, &steps)
     }
 }
 

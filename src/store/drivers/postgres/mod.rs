@@ -16,7 +16,6 @@ mod url;
 pub(crate) use self::row::Row;
 use self::sql::Table;
 use crate::Timestamp;
-use crate::store::backend::Backend;
 use crate::store::error::Error;
 use crate::store::remote::{Counter, Remote};
 use crate::store::service::store;
@@ -56,7 +55,7 @@ pub struct Postgres<T = Timestamp> {
     pub(crate) values: Values<T>,
 }
 
-store!(Postgres, timeout = "2 s", retry_for = "10 s");
+store!(Postgres, timeout = "2 s", retry_for = "10 s", sequence = "row");
 
 impl Postgres {
     /// Takes `postgres://USER:PASSWORD@HOST[:PORT][,HOST…]/DATABASE[?NAME=VALUE…]`, or libpq's
@@ -77,11 +76,6 @@ impl Postgres {
 }
 
 impl<T> Postgres<T> {
-    /// Another row, with the same settings and on the same connections.
-    pub fn sequence(&self, counter: &str) -> Result<Self, Error> {
-        Ok(Self { backend: self.backend.sequence(counter)?, values: self.values })
-    }
-
     /// Uses this table, whatever the search path. The default is the first `counters` on that path,
     /// which behind a pooler another client may have changed.
     ///

@@ -113,6 +113,10 @@ impl Counter for Row {
         self.is_hybrid
     }
 
+    fn set_hybrid(&mut self, is_hybrid: bool) {
+        self.is_hybrid = is_hybrid;
+    }
+
     async fn advance(&self, server: &Server, mut count: Count) -> Result<Block, Failure> {
         let Self { name, table, is_hybrid, .. } = self.clone();
         if is_hybrid {
@@ -126,7 +130,12 @@ impl Counter for Row {
         Ok(Block::ending_at(self.read("advance", reply)?.0, count))
     }
 
-    async fn check(&self, server: &Server) -> Result<(), Failure> {
+    async fn current(&self, server: &Server) -> Result<i128, Failure> {
+        let reply = server.commit(&self.table.inspect(&self.name)).await;
+        Ok(self.read("read", reply)?.0.into())
+    }
+
+    async fn check(&self, server: &Server) -> Result<Option<i128>, Failure> {
         let settings = server.commit(sql::SETTINGS).await?.concat();
         let [is_read_only, has_fsync] =
             [0, 1].map(|i| settings.get(i).is_some_and(|it| it == "on"));
@@ -145,10 +154,12 @@ impl Counter for Row {
                 format!("this user may not update the table {}; grant it UPDATE", self.table);
             return Err(Failure::counter(ErrorKind::Denied, what));
         }
-        let lead = last.saturating_sub(row[1].parse().unwrap_or(0));
+        let clock = row[1].parse().unwrap_or(0);
+        let lead = last.saturating_sub(clock);
+        let floor = if self.is_hybrid { last.max(clock) } else { last };
         let what = "fsync is off, so a crash can lose commits; turn it on";
         match Failure::counter(ErrorKind::Unsafe, what) {
-            _ if has_fsync || self.is_hybrid && hybrid::protects(lead) => Ok(()),
+            _ if has_fsync || self.is_hybrid && hybrid::protects(lead) => Ok(Some(floor.into())),
             failure if self.is_hybrid => Err(hybrid::unprotected(lead, failure)),
             failure => Err(failure),
         }

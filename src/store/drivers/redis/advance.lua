@@ -11,13 +11,13 @@ local lead = 262144
 if last then
   lead = ((tonumber(last:sub(1, -10)) or 0) - high) * 1e9 + (tonumber(last:sub(-9)) or 0) - low
 end
--- A count of zero only asks for that, and from Redis 7 on whether the rest would be allowed.
+-- A count of zero only asks for that and the clock, and from Redis 7 on whether the rest would be allowed.
 if count == 0 then
   local may = redis.acl_check_cmd
   if may and not (may('INCRBY', key, '1') and may('SET', key, '1', 'KEEPTTL')) then
     return redis.error_reply('NOPERM this user may not write the key')
   end
-  return math.min(math.max(lead, 0), 2 ^ 62)
+  return {math.min(math.max(lead, 0), 2 ^ 62), string.format('%d%09d', high + math.floor(low / 1e9), low % 1e9)}
 end
 
 -- Stay within half a millisecond. The clock passes 512 values faster than a script can run.

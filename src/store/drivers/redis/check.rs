@@ -38,19 +38,23 @@ pub(super) async fn role(server: &Server) -> Result<(), Failure> {
     Err(Failure::new(Fault::Refused(ErrorKind::Unsafe), what))
 }
 
-/// Fails unless the key is missing or holds an integer.
-pub(super) async fn value(server: &Server, key: &str) -> Result<(), Failure> {
-    let what = || format!("the key {key:?} holds no integer");
-    let is_integer = |it: &[u8]| {
-        String::from_utf8_lossy(it).parse::<i64>().is_ok_and(|n| n.to_string().as_bytes() == it)
+/// Reads the key. Fails unless it is missing or holds an integer.
+pub(super) async fn value(server: &Server, key: &str) -> Result<Option<i64>, Failure> {
+    let what = || format!("the key {key:?} holds no integer, or cannot be read");
+    // An integer has at most 20 characters, and a key that holds other data may be huge.
+    let text = match server.query(cmd("GETRANGE").arg(key).arg(0).arg(20), what).await {
+        Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => {
+            server.query::<Option<Vec<u8>>>(cmd("GET").arg(key), what).await?.unwrap_or_default()
+        }
+        text => text?,
     };
-    // An integer has at most 20 characters, and a key of another's may be huge.
-    match server.query::<Vec<u8>>(cmd("GETRANGE").arg(key).arg(0).arg(20), what).await {
-        Ok(text) if text.is_empty() || is_integer(&text) => Ok(()),
-        Ok(_) => Err(Failure::counter(ErrorKind::BadCounter, what())),
-        Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => Ok(()),
-        Err(failure) => Err(failure),
+    if text.is_empty() {
+        return Ok(None);
     }
+    let number = String::from_utf8_lossy(&text).parse::<i64>().ok();
+    let number = number.filter(|number| number.to_string().as_bytes() == text);
+    let what = || format!("the key {key:?} holds no integer");
+    number.map(Some).ok_or_else(|| Failure::counter(ErrorKind::BadCounter, what()))
 }
 
 /// Fails unless a plain counter outlives a crash.

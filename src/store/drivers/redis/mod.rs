@@ -9,9 +9,8 @@ use redis::{Cmd, FromRedisValue};
 
 use self::connection::{Current, Server};
 use self::url::Config;
-use crate::store::backend::Backend;
 use crate::store::error::{Error, ErrorKind};
-use crate::store::failure::Failure;
+use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid;
 use crate::store::remote::{Counter, Remote};
 use crate::store::service::store;
@@ -56,7 +55,7 @@ pub struct Redis<T = Timestamp> {
     pub(crate) values: Values<T>,
 }
 
-store!(Redis, timeout = "2 s", retry_for = "10 s");
+store!(Redis, timeout = "2 s", retry_for = "10 s", sequence = "key");
 
 impl Redis {
     /// Takes `redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]`, the same with `rediss://` for TLS,
@@ -69,11 +68,6 @@ impl Redis {
 }
 
 impl<T> Redis<T> {
-    /// Another key, with the same settings and on the same connection.
-    pub fn sequence(&self, key: &str) -> Result<Self, Error> {
-        Ok(Self { backend: self.backend.sequence(key)?, values: self.values })
-    }
-
     /// Makes it a [hybrid counter](crate::store#hybrid-counters), which stays unique when the
     /// server loses writes. The default is a plain one.
     #[must_use]
@@ -100,7 +94,7 @@ impl<T> Redis<T> {
 #[derive(Clone)]
 pub(crate) struct Key {
     name: Arc<str>,
-    pub(crate) is_hybrid: bool,
+    is_hybrid: bool,
 }
 
 impl Key {
@@ -150,6 +144,10 @@ impl Counter for Key {
         self.is_hybrid
     }
 
+    fn set_hybrid(&mut self, is_hybrid: bool) {
+        self.is_hybrid = is_hybrid;
+    }
+
     async fn advance(&self, server: &Server, count: Count) -> Result<Block, Failure> {
         if self.is_hybrid {
             let (last, granted): (i64, u32) =
@@ -166,18 +164,28 @@ impl Counter for Key {
         Ok(Block::ending_at(last, count))
     }
 
-    async fn check(&self, server: &Server) -> Result<(), Failure> {
+    async fn current(&self, server: &Server) -> Result<i128, Failure> {
+        let missing = || format!("the key {:?} does not exist", self.name);
+        let value = check::value(server, &self.name).await?;
+        Ok(value.ok_or_else(|| Failure::counter(ErrorKind::NoCounter, missing()))?.into())
+    }
+
+    async fn check(&self, server: &Server) -> Result<Option<i128>, Failure> {
         check::role(server).await?;
-        check::value(server, &self.name).await?;
+        let last = match check::value(server, &self.name).await {
+            Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => None,
+            value => Some(value?.unwrap_or(0)),
+        };
         if !self.is_hybrid {
-            return check::durability(server, &self.name).await;
+            check::durability(server, &self.name).await?;
+            return Ok(last.map(i128::from));
         }
-        let lead = self.script(server, "read", &ADVANCE, 0).await?;
-        if hybrid::protects(lead) {
-            return Ok(());
+        let (lead, clock): (i64, i64) = self.script(server, "read", &ADVANCE, 0).await?;
+        if !hybrid::protects(lead) {
+            let as_plain = check::durability(server, &self.name).await;
+            as_plain.map_err(|failure| hybrid::unprotected(lead, failure))?;
         }
-        let as_plain = check::durability(server, &self.name).await;
-        as_plain.map_err(|failure| hybrid::unprotected(lead, failure))
+        Ok(last.map(|last| last.max(clock).into()))
     }
 
     async fn raise_to(&self, server: &Server, value: i64) -> Result<(), Failure> {

@@ -1,13 +1,10 @@
 //! One attempt at one node: its timeout, and what becomes of it when its caller gives up.
 
 use std::ops::Deref;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 use super::node::Node;
@@ -46,10 +43,7 @@ impl<C, S> Attempt<C, S> {
         Self: Send + Sync + 'static,
         R: Send + 'static,
     {
-        let once = || FinishOnDrop {
-            future: Some(Box::pin(self.clone().limit(operation(self.clone())))),
-            room: &self.orphans,
-        };
+        let once = || self.background.finish_on_drop(self.clone().limit(operation(self.clone())));
         match once().await {
             Err(failure) if failure.fault == Fault::Stale => once().await,
             result => result,
@@ -84,37 +78,5 @@ impl<C, S> Deref for Attempt<C, S> {
 
     fn deref(&self) -> &Node<C, S> {
         &self.node
-    }
-}
-
-/// Goes on in the background if it is dropped. So impatient callers cost no connection, and one
-/// that has gone silent is still found out.
-struct FinishOnDrop<'a, F: Future + Send + 'static> {
-    future: Option<Pin<Box<F>>>,
-    room: &'a Arc<Semaphore>,
-}
-
-impl<F: Future + Send + 'static> Future for FinishOnDrop<'_, F> {
-    type Output = F::Output;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        // Taken out, so that one that panics is not spawned.
-        let Some(mut future) = self.future.take() else { return Poll::Pending };
-        let poll = future.as_mut().poll(cx);
-        self.future = poll.is_pending().then_some(future);
-        poll
-    }
-}
-
-impl<F: Future + Send + 'static> Drop for FinishOnDrop<'_, F> {
-    fn drop(&mut self) {
-        let Some(future) = self.future.take() else { return };
-        let permit = self.room.clone().try_acquire_owned();
-        if let (Ok(permit), Ok(runtime)) = (permit, Handle::try_current()) {
-            runtime.spawn(async move {
-                future.await;
-                drop(permit);
-            });
-        }
     }
 }

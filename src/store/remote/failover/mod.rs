@@ -19,9 +19,8 @@ use self::policy::{Failover, Report, Step};
 use crate::store::error::Error;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
+use crate::store::retry::{RETRY_FOR, TIMEOUT};
 
-const TIMEOUT: Duration = Duration::from_secs(2);
-const RETRY_FOR: Duration = Duration::from_secs(10);
 /// How long a node may owe an answer to callers who give up, before later ones pass it by.
 const HUNG_AFTER: Duration = Duration::from_millis(250);
 

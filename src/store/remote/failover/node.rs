@@ -3,18 +3,14 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tower::BoxError;
 
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
 use crate::store::remote::net::tls::Tls;
+use crate::store::retry::Background;
 use crate::util::sync::Mutex;
-
-/// How many attempts a node finishes at a time for callers who have gone. Over HTTP each holds a
-/// connection.
-const MAX_ORPHANS: usize = 32;
 
 /// One server. `C` is what its URL says beyond the address, and `S` holds its connections.
 pub(crate) struct Node<C, S> {
@@ -22,7 +18,7 @@ pub(crate) struct Node<C, S> {
     pub(crate) config: C,
     pub(crate) credentials: Credentials,
     pub(crate) state: S,
-    pub(super) orphans: Arc<Semaphore>,
+    pub(super) background: Background,
     pub(super) pulse: Mutex<Pulse>,
 }
 
@@ -145,7 +141,7 @@ impl<C: Clone, S: Default> Nodes<C, S> {
                 config: host.config.clone(),
                 credentials: self.credentials.clone(),
                 state: S::default(),
-                orphans: Arc::new(Semaphore::new(MAX_ORPHANS)),
+                background: Background::new(),
                 pulse: Mutex::default(),
             }));
         }

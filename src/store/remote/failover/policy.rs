@@ -3,23 +3,18 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower::util::rng::{HasherRng, Rng};
 
 use super::node::Place;
 use crate::store::error::Error;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-/// Bounds how long after an election a request finds the new leader.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+use crate::store::retry::Backoff;
 
 /// The retry policy of one request.
 pub(super) struct Failover {
     started: Instant,
     retry_for: Duration,
-    /// The upper bound of the next pause.
-    backoff: Duration,
+    backoff: Backoff,
     /// The addresses of one host count as one attempt.
     attempts: u64,
     /// The nodes that were left since the last pause.
@@ -41,7 +36,7 @@ impl Failover {
         Self {
             started: Instant::now(),
             retry_for,
-            backoff: FIRST_PAUSE,
+            backoff: Backoff::new(),
             attempts: 1,
             round,
             report,
@@ -64,7 +59,9 @@ impl Failover {
         self.report.note(place, address, failure);
         let left = self.retry_for.saturating_sub(self.started.elapsed());
         let (leave, pause) = match fault {
-            Fault::Busy | Fault::Locked if !left.is_zero() => (false, Some(self.pause(left))),
+            Fault::Busy | Fault::Locked if !left.is_zero() => {
+                (false, Some(self.backoff.pause(left)))
+            }
             Fault::Counter(_) | Fault::Locked => (false, None),
             Fault::Permanent(_) => (true, None),
             _ => (true, self.pause_between(place, next, left)),
@@ -82,16 +79,10 @@ impl Failover {
             None
         } else if self.round.contains(&next) {
             self.round.clear();
-            Some(self.pause(left))
+            Some(self.backoff.pause(left))
         } else {
             Some(Duration::ZERO)
         }
-    }
-
-    fn pause(&mut self, left: Duration) -> Duration {
-        let pause = self.backoff.mul_f64(0.5 + HasherRng::new().next_f64() / 2.0);
-        self.backoff = LONGEST_PAUSE.min(self.backoff * 2);
-        pause.min(left)
     }
 
     pub(super) fn into_error(self, store: &str) -> Error {

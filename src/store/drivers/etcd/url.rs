@@ -1,0 +1,46 @@
+//! Reads the URLs of etcd's members, which may hold a login.
+
+use crate::store::failure::Failure;
+use crate::store::remote::base::{self, Base};
+use crate::store::remote::net::Address;
+use crate::store::remote::url::{Url, decode, list};
+
+#[derive(PartialEq)]
+pub(super) struct Login {
+    pub(super) user: String,
+    pub(super) password: String,
+}
+
+type Members = Vec<(Address, Base)>;
+
+pub(super) fn parse(
+    urls: impl IntoIterator<Item: AsRef<str>>,
+) -> Result<(Members, Option<Login>), Failure> {
+    let (mut members, mut logins) = (Vec::new(), Vec::new());
+    for urls in urls {
+        for text in list(urls.as_ref()) {
+            let url = Url::parse(text, base::FORM)?;
+            let (address, base) = base::server(&url)?;
+            if !base.path.is_empty() {
+                return Err(Failure::bad_url("it must be http://HOST:PORT, without a path"));
+            }
+            members.push((address, base));
+            logins.extend(login(&url)?);
+        }
+    }
+    logins.dedup();
+    if logins.len() > 1 {
+        return Err(Failure::bad_url("its members have different logins; write one login"));
+    }
+    Ok((members, logins.pop()))
+}
+
+fn login(url: &Url<'_>) -> Result<Option<Login>, Failure> {
+    match (url.user, url.password) {
+        (None, None) => Ok(None),
+        (Some(user), Some(password)) => {
+            Ok(Some(Login { user: decode(user)?, password: decode(password)? }))
+        }
+        _ => Err(Failure::bad_url("write a login as http://USER:PASSWORD@HOST:PORT")),
+    }
+}

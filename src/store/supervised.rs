@@ -1,0 +1,147 @@
+//! Runs a [`Driver`] with a timeout and retries, and contains its panics.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::backend::{Backend, Reply, Setting};
+use super::driver::{self, Driver};
+use super::error::{Error, ErrorKind};
+use super::failure::Failure;
+use super::retry::{Background, Backoff, RETRY_FOR, TIMEOUT};
+use super::values::Block;
+use crate::Count;
+use crate::util::unwind::{Panic, contain};
+
+pub(crate) struct Supervised<D> {
+    store: &'static str,
+    driver: Arc<D>,
+    timeout: Duration,
+    retry_for: Duration,
+    background: Background,
+}
+
+impl<D: Driver> Supervised<D> {
+    /// `store` is the name in messages.
+    pub(crate) fn new(store: &'static str, driver: D) -> Self {
+        let (driver, background) = (Arc::new(driver), Background::new());
+        Self { store, driver, timeout: TIMEOUT, retry_for: RETRY_FOR, background }
+    }
+
+    /// Each attempt owns a reference to the driver, because it may outlive its caller.
+    fn run<'a, R, F>(&'a self, operation: impl Fn(Arc<D>) -> F + Send + 'a) -> Reply<'a, R>
+    where
+        R: Send + 'static,
+        F: Future<Output = Result<R, Error>> + Send + 'static,
+    {
+        Box::pin(async move {
+            let (started, mut backoff, mut attempts) = (Instant::now(), Backoff::new(), 0_u64);
+            loop {
+                attempts += 1;
+                let attempt = Contained(Some(Box::pin(operation(self.driver.clone()))));
+                let attempt = self.background.finish_on_drop(timeout(self.timeout, attempt));
+                let error = match attempt.await {
+                    Ok(Ok(reply)) => return Ok(reply),
+                    Ok(Err(error)) => error,
+                    Err(_) => Failure::timeout("reply", self.timeout).into(),
+                };
+                let time_left = self.retry_for.saturating_sub(started.elapsed());
+                if error.kind() != ErrorKind::Unavailable || time_left.is_zero() {
+                    return Err(match attempts {
+                        1 => error.at(self.store),
+                        _ => error.at(format_args!("{}, attempt {attempts}", self.store)),
+                    });
+                }
+                sleep(backoff.pause(time_left)).await;
+            }
+        })
+    }
+}
+
+impl<D> Clone for Supervised<D> {
+    fn clone(&self) -> Self {
+        Self { driver: self.driver.clone(), background: self.background.clone(), ..*self }
+    }
+}
+
+impl<D: Driver> Backend for Supervised<D> {
+    fn store(&self) -> &'static str {
+        self.store
+    }
+
+    fn boxed(&self) -> Box<dyn Backend> {
+        Box::new(self.clone())
+    }
+
+    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
+        f.field("driver", &self.driver);
+        f.field("timeout", &self.timeout).field("retry_for", &self.retry_for);
+    }
+
+    fn set(&mut self, setting: Setting) {
+        match setting {
+            Setting::Timeout(timeout) => self.timeout = timeout,
+            Setting::RetryFor(retry_for) => self.retry_for = retry_for,
+            Setting::Tls(_) | Setting::Hybrid(_) => {}
+        }
+    }
+
+    fn select(&mut self, name: &str) -> Result<(), Error> {
+        let driver = contain(|| self.driver.sequence(name)).unwrap_or_else(panicked);
+        self.driver = Arc::new(driver.map_err(|error| error.at(self.store))?);
+        Ok(())
+    }
+
+    fn is_hybrid(&self) -> bool {
+        false
+    }
+
+    fn advance(&self, count: Count) -> Reply<'_, Block> {
+        self.run(move |driver| async move {
+            let range = driver.advance(count).await?;
+            Ok(Block::starting_at(range.first(), range.count().min(count)))
+        })
+    }
+
+    fn current(&self) -> Reply<'_, i128> {
+        self.run(|driver| async move { Ok(driver.current().await?.into()) })
+    }
+
+    fn check(&self) -> Reply<'_, Option<i128>> {
+        self.run(|driver| async move { Ok(driver::check(&*driver).await?.map(i128::from)) })
+    }
+
+    fn create(&self) -> Reply<'_, ()> {
+        self.run(|driver| async move { driver.create().await })
+    }
+
+    fn raise_to(&self, value: i64) -> Reply<'_, ()> {
+        self.run(move |driver| async move { driver.raise_to(value).await })
+    }
+}
+
+/// Turns a panic in a driver's future into an error, and ignores a panic while it is dropped.
+struct Contained<F>(Option<Pin<Box<F>>>);
+
+impl<R, F: Future<Output = Result<R, Error>>> Future for Contained<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let Some(future) = &mut self.0 else { return Poll::Pending };
+        contain(|| future.as_mut().poll(cx)).unwrap_or_else(|panic| Poll::Ready(panicked(panic)))
+    }
+}
+
+impl<F> Drop for Contained<F> {
+    fn drop(&mut self) {
+        _ = contain(|| drop(self.0.take()));
+    }
+}
+
+fn panicked<R>(panic: Panic) -> Result<R, Error> {
+    Err(Failure::counter(ErrorKind::Other, "the driver panicked").because(panic).into())
+}
