@@ -35,7 +35,7 @@ pub(crate) fn nodes(
 
 pub(crate) fn node(text: &str, login: &str) -> Result<(Address, Base), Failure> {
     let url = Url::parse(text, FORM)?;
-    if url.user.or(url.password).is_some() {
+    if url.user.or(url.password).is_some() && matches!(&*url.scheme, "http" | "https") {
         return Err(Failure::bad_url(format_args!("it cannot hold credentials; use `{login}`")));
     }
     server(&url)

@@ -38,9 +38,12 @@ pub(super) fn parse(
 fn login(url: &Url<'_>) -> Result<Option<Login>, Failure> {
     match (url.user, url.password) {
         (None, None) => Ok(None),
-        (Some(user), Some(password)) => {
+        // In `host:1/path?token@secret`, the user would be a host and the host would be a secret.
+        (Some(user), Some(password)) if !password.contains(['/', '?']) => {
             Ok(Some(Login { user: decode(user)?, password: decode(password)? }))
         }
-        _ => Err(Failure::bad_url("write a login as http://USER:PASSWORD@HOST:PORT")),
+        _ => Err(Failure::bad_url(
+            "write a login as http://USER:PASSWORD@HOST:PORT, and percent-encode the password",
+        )),
     }
 }
