@@ -20,6 +20,8 @@ pub struct Abilities {
     pub can_be_hybrid: bool,
     /// Whether the values of the stores under test follow a clock, and so are not consecutive.
     pub is_hybrid: bool,
+    /// Whether `current` and `check` take a value.
+    pub reading_takes_a_value: bool,
 }
 
 /// The names that `sequence` accepts.
@@ -33,8 +35,13 @@ pub enum Names {
 }
 
 impl Abilities {
-    pub const ALL: Self =
-        Self { names: Names::Any, raise_advice: None, can_be_hybrid: true, is_hybrid: false };
+    pub const ALL: Self = Self {
+        names: Names::Any,
+        raise_advice: None,
+        can_be_hybrid: true,
+        is_hybrid: false,
+        reading_takes_a_value: false,
+    };
     /// For stores on which `hybrid(true)` has been called. The suite leaves them an hour ahead.
     pub const HYBRID: Self = Self { is_hybrid: true, ..Self::ALL };
     pub const ETCD: Self = Self {
@@ -43,11 +50,16 @@ impl Abilities {
         can_be_hybrid: false,
         ..Self::ALL
     };
-    pub const PD: Self =
-        Self { names: Names::None, raise_advice: Some("reset-ts"), ..Self::HYBRID };
+    pub const PD: Self = Self {
+        names: Names::None,
+        raise_advice: Some("reset-ts"),
+        reading_takes_a_value: true,
+        ..Self::HYBRID
+    };
     pub const TIMELOCK: Self = Self {
         names: Names::Namespaces,
         raise_advice: Some("fast-forward"),
+        reading_takes_a_value: true,
         can_be_hybrid: false,
         ..Self::ALL
     };
@@ -62,6 +74,7 @@ pub async fn behaves([store, other]: [Any; 2], abilities: Abilities) {
     assert!(one(&other).await.unwrap() > first, "`create` resets nothing");
 
     grants_ranges_of_any_type(&store).await;
+    is_read(&store, abilities).await;
     has_sequences(&store, abilities).await;
     is_raised_or_verified(&store, abilities).await;
     match store.clone().hybrid(true) {
@@ -87,6 +100,18 @@ async fn grants_ranges_of_any_type(store: &Any) {
 
     let signed = store.clone().values::<i64>().oneshot(Count::ONE).await.unwrap().first();
     assert!(signed > ranges[19].last().try_into().unwrap());
+}
+
+async fn is_read(store: &Any, abilities: Abilities) {
+    let last = one(store).await.unwrap();
+    let current = store.current().await.unwrap().get();
+    let next = one(store).await.unwrap();
+    assert!(last <= current && current < next, "{last}, {current}, {next}");
+    if !abilities.is_hybrid {
+        assert_eq!(next, current + 1);
+    }
+    let current = store.current().await.unwrap();
+    assert_eq!(store.current().await.unwrap() > current, abilities.reading_takes_a_value);
 }
 
 async fn has_sequences(store: &Any, abilities: Abilities) {

@@ -5,7 +5,7 @@ use axum::http::HeaderMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tower::ServiceExt;
 use tower_coalesce::Count;
-use tower_coalesce::store::Etcd;
+use tower_coalesce::store::{Any, Etcd};
 
 use crate::common::checks::{
     ODD_NAMES, PASSWORD, fails_at_once, one, serves_impatient_callers, traffic,
@@ -65,6 +65,9 @@ async fn expired_token_is_renewed_and_a_wrong_password_fails_at_once() {
     fails_at_once(&plain, "user name is empty").await;
     let wrong = plain.clone().login("root", &format!("{PASSWORD}\""));
     fails_at_once(&wrong, "invalid user ID or password").await;
+
+    let url = cluster.urls[0].replace("http://", "etcd+http://root:hunter%32@");
+    one(&Any::new(&url, "clock").unwrap().timeout(PATIENCE)).await.unwrap();
 
     let traffic = traffic([(); 2].map(|()| root().retry_for(Duration::ZERO)));
     traffic.flows().await;

@@ -19,6 +19,7 @@ fn scheme_picks_the_store() {
         ("valkey://a", r#"["a:6379"]"#),
         ("unix:/a.sock", r#"["/a.sock"]"#),
         ("postgresql://u@a,b/db", r#"["a:5432", "b:5432"]"#),
+        (" host=a,b user=u password=x:y", r#"["a:5432", "b:5432"]"#),
         ("etcd+http://a:1, ETCD+http://b:2,http://c:3", r#"["a:1", "b:2", "c:3"]"#),
         ("timelock+http://a:1/api", r#"store: "TimeLock""#),
     ] {
@@ -61,6 +62,7 @@ fn stores_and_their_futures_cross_threads() {
     let names = ["Memory", "Redis", "PostgreSQL", "etcd", "TimeLock"];
     for (store, name) in stores.map(shared).iter().zip(names) {
         is_send((store.check(), store.create(), store.raise_to(Timestamp::new(1))));
+        is_send((store.current(), store.check_above(Timestamp::new(1))));
         assert!(format!("{store:?}").contains(name));
     }
 }

@@ -1,5 +1,6 @@
 //! The stores as people choose, check and mend them, and as their servers fail.
 
+mod above;
 mod addresses;
 mod any;
 mod check;

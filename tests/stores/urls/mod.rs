@@ -43,13 +43,17 @@ fn bad_http_url_is_refused_with_the_right_form() {
         ("http://a:1/?token=hunter2", "no query"),
         ("http://a:99999", "port"),
         ("http://root:hunter2", "port"),
-        ("http://root:hunter2@a:1", "cannot hold credentials"),
-        ("http://hunter2@a:1", "cannot hold credentials"),
-        ("http://root:1/#,hunter2@a:1", "cannot hold credentials"),
     ] {
         refused(Etcd::new([url], "k"), cause);
         refused(TimeLock::new([url], "k"), cause);
     }
+    for url in ["http://root:hunter2@a:1", "http://hunter2@a:1", "http://root:1/#,hunter2@a:1"] {
+        refused(TimeLock::new([url], "k"), "cannot hold credentials");
+    }
+    refused(Etcd::new(["http://hunter2@a:1"], "k"), "http://USER:PASSWORD@HOST:PORT");
+    refused(Etcd::new(["http://u:1/hunter2@a"], "k"), "percent-encode the password");
+    has_nodes(Etcd::new(["http://u:x@#,hunter2@a:1,http://b"], "k"), &["a:1", "b:80"]);
+    refused(Etcd::new(["http://u:hunter2@a,http://u:x@b"], "k"), "different logins");
     refused(Etcd::new(["http://a:1/v3"], "k"), "must be http://HOST:PORT");
     refused(Etcd::new([""; 0], "k"), "no node");
     refused(TimeLock::new([""; 0], "k"), "no node");
