@@ -10,6 +10,7 @@ mod examples;
 mod fixtures;
 mod hybrid;
 mod operations;
+mod paused;
 mod postgres;
 mod recipes;
 mod redis;
