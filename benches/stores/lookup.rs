@@ -42,5 +42,5 @@ pub async fn run(callers: usize, rounds: usize) -> Result<Row> {
     );
     let case =
         format!("`Sequences::fresh`, {callers} callers on two threads over {KEYS} open keys");
-    Ok(duel.await?.row(case, 0.7, "the bare handles"))
+    Ok(duel.await?.row(case, 0.8, "the bare handles"))
 }

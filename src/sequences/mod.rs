@@ -1,5 +1,7 @@
 //! A map of coalescers that are opened on first use.
 
+#[cfg(feature = "tokio")]
+mod background;
 mod future;
 mod lru;
 mod run;
@@ -8,6 +10,7 @@ mod table;
 
 use std::borrow::Borrow;
 use std::fmt;
+use std::future::poll_fn;
 use std::hash::Hash;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -153,7 +156,7 @@ where
             let opening = open(key);
             Box::pin(async { opening.await.map_err(Error::upstream) })
         };
-        Self { table: Arc::new(Table::new(Box::new(open))) }
+        Self { table: Arc::new(Table::new(Arc::new(open))) }
     }
 
     /// How many keys to keep open, for this map and all its clones. The default is 10,000.
@@ -171,6 +174,23 @@ where
         self
     }
 
+    /// Lets `open` finish in the background after all of its callers have gone. This is off by
+    /// default, and applies to this map and all its clones.
+    ///
+    /// Enable it if callers have a deadline. Otherwise, a key whose `open` takes longer than the
+    /// deadline may never open, because each attempt is dropped with its last caller. Also put a
+    /// timeout inside `open`, since cancelling the callers no longer stops an attempt that hangs.
+    ///
+    /// Each attempt gets a task on the Tokio runtime of the caller that started it. If that caller
+    /// is outside a runtime, this setting has no effect. The task is aborted when you
+    /// [`forget`](Self::forget) the key or drop the last clone of the map.
+    #[cfg(feature = "tokio")]
+    #[must_use]
+    pub fn finish_abandoned(self, finish_abandoned: bool) -> Self {
+        self.table.set_finish_abandoned(finish_abandoned);
+        self
+    }
+
     /// A fresh value of this key's sequence, as from [`Coalesce::fresh`]. The key is copied only if
     /// it has to be opened.
     ///
@@ -182,12 +202,18 @@ where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + Sync + ?Sized,
     {
-        // An open key is spared the future of `get`.
-        let coalescer = match self.table.get(key) {
-            Some(coalescer) => coalescer,
-            None => self.get(key).await?,
+        let call = {
+            let mut coalescer = match self.table.get(key) {
+                Some(coalescer) => coalescer,
+                // Boxed, so that the future stays small in the common case.
+                None => Box::pin(self.get(key)).await?,
+            };
+            poll_fn(|cx| coalescer.poll_ready(cx)).await?;
+            // The waiting call keeps the key open. Dropping the handle now is cheaper than later,
+            // when another thread may own the cache line of its reference count.
+            coalescer.call(())
         };
-        coalescer.fresh().await
+        call.await
     }
 
     /// This key's coalescer, for [`ranges`](Coalesce::ranges), [`stats`](Coalesce::stats) and the
@@ -209,6 +235,15 @@ where
                 return opened.await;
             }
         }
+    }
+
+    /// Returns the open keys and their coalescers, in no particular order.
+    ///
+    /// Use it to read each key's [`latest`](Coalesce::latest) and [`stats`](Coalesce::stats). It
+    /// sends no request, and does not count as a use of the keys. A key cannot be evicted while you
+    /// hold its handle, so drop the snapshot when you have read it.
+    pub fn snapshot(&self) -> Vec<(K, Coalesce<T>)> {
+        self.table.snapshot()
     }
 
     /// The keys whose coalescers have [closed](Self#a-closed-key-stays-closed), in no order. It

@@ -86,17 +86,21 @@ fn limit_holds_however_many_of_the_keys_within_it_are_held() {
     }
 }
 
+thread_local!(static LOOKS: Cell<usize> = const { Cell::new(0) });
+
+/// Counts how often the map looks it up.
+#[derive(Clone, PartialEq, Eq)]
+struct Key(usize);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        LOOKS.set(LOOKS.get() + 1);
+        self.0.hash(hasher);
+    }
+}
+
 #[test]
 fn open_does_not_look_at_every_key_that_cannot_be_dropped() {
-    thread_local!(static LOOKS: Cell<usize> = const { Cell::new(0) });
-    #[derive(Clone, PartialEq, Eq)]
-    struct Key(usize);
-    impl Hash for Key {
-        fn hash<H: Hasher>(&self, hasher: &mut H) {
-            LOOKS.set(LOOKS.get() + 1);
-            self.0.hash(hasher);
-        }
-    }
     const KEYS: usize = 2_000;
 
     let map = Sequences::new(|_| ready(Ok::<_, BoxError>(counter(())))).max_open(limit(10));
@@ -104,6 +108,26 @@ fn open_does_not_look_at_every_key_that_cannot_be_dropped() {
     let _held: Vec<_> = (0..KEYS).map(get).collect();
     (KEYS..2 * KEYS).for_each(|key| drop(get(key)));
     assert!(LOOKS.get() < 2 * KEYS * 50, "{}", LOOKS.get());
+}
+
+#[test]
+fn each_open_does_bounded_work_and_the_map_still_returns_to_its_limit() {
+    const KEYS: usize = 10_000;
+    // First most keys are surplus. Then none is, but all have been used since they were opened.
+    for max_open in [100, KEYS] {
+        let map = Sequences::new(|_| ready(Ok::<_, BoxError>(counter(()))));
+        let map = map.max_open(limit(max_open));
+        let get = |key| map.get(&Key(key)).now_or_never().unwrap().unwrap();
+        let held: Vec<_> = (0..KEYS).map(get).collect();
+        (0..KEYS).for_each(|key| drop(get(key)));
+        drop(held);
+        for key in KEYS..KEYS + 100 {
+            LOOKS.set(0);
+            get(key);
+            assert!(LOOKS.get() < KEYS / 2, "{} lookups in one open", LOOKS.get());
+        }
+        assert_eq!(map.snapshot().len(), max_open);
+    }
 }
 
 #[tokio::test]
