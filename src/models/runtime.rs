@@ -47,6 +47,10 @@ impl Runtime {
         matches!(self.id, Id::MultiThread(_))
     }
 
+    pub(crate) fn has_idle_thread() -> bool {
+        false
+    }
+
     pub(crate) fn is_alive(&self) -> bool {
         self.is_alive.load(Ordering::SeqCst)
     }

@@ -3,7 +3,7 @@
 use std::mem;
 
 /// Room for this many entries is not given back, so that ordinary bursts allocate nothing.
-pub(super) const RETAINED: usize = 2048;
+pub(crate) const RETAINED: usize = 2048;
 
 /// Entries by their numbers, in ascending order. `None` is a gap.
 pub(crate) type Places<T> = Vec<(u64, Option<T>)>;

@@ -22,6 +22,14 @@ impl Runtime {
         self.0.runtime_flavor() == RuntimeFlavor::MultiThread
     }
 
+    /// Returns `true` if a worker thread of the current runtime is parked for lack of work.
+    pub(crate) fn has_idle_thread() -> bool {
+        Handle::try_current().map(|runtime| runtime.metrics()).is_ok_and(|metrics| {
+            // Tokio documents that this count is odd while the thread is parked.
+            (0..metrics.num_workers()).any(|it| metrics.worker_park_unpark_count(it) % 2 == 1)
+        })
+    }
+
     /// Tokio does not tell, but a runtime that has shut down ends a task as it is spawned.
     pub(crate) fn is_alive(&self) -> bool {
         let probe = self.0.spawn(std::future::pending::<()>());

@@ -5,6 +5,7 @@ mod support;
 mod arrival;
 mod backpressure;
 mod batching;
+mod busy;
 mod cancellation;
 mod composition;
 mod exact;
