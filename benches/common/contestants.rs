@@ -30,7 +30,7 @@ pub enum Contestant {
     Floor,
 }
 
-pub trait Client: Clone + Send + 'static {
+pub trait Client: Clone + Send + Sync + 'static {
     fn get(&mut self) -> impl Future<Output = Timestamp> + Send;
 }
 

@@ -36,6 +36,8 @@ pub enum Mode {
     Busy,
     /// Each call is made on a new clone, as in axum.
     Cloning,
+    /// The runtime serves HTTP, and each caller is a client with a connection of its own.
+    Axum,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +55,7 @@ pub const LOADS: [Load; 5] =
     [Looping(1), Looping(64), Looping(1_024), Looping(16_384), Arrivals(10_000)];
 
 /// The cases of the first chart.
-pub const HEADLINES: [Case; 8] = [
+pub const HEADLINES: [Case; 10] = [
     quiet(Yield, 1, Looping(1_024)),
     quiet(Yield, 2, Looping(1_024)),
     quiet(Sleep, 2, Looping(64)),
@@ -62,6 +64,8 @@ pub const HEADLINES: [Case; 8] = [
     quiet(Redis, 2, Looping(1_024)),
     quiet(FarRedis, 2, Looping(64)),
     quiet(FarRedis, 2, Looping(1_024)),
+    busy(Sleep, Looping(1_024)),
+    busy(Redis, Looping(1_024)),
 ];
 
 /// The headline cases in which everybody competes: bound by the processor, and by the round trip.
@@ -70,12 +74,20 @@ const IN_FULL: [Case; 3] = [HEADLINES[0], HEADLINES[1], HEADLINES[2]];
 /// Where the hop to the worker and back is measured against a direct call.
 const LONE: [Case; 2] = [quiet(Http, 1, Looping(1)), quiet(Http, 2, Looping(1))];
 
+/// An axum service with 1,024 connections.
+pub const END_TO_END: Case =
+    Case { setting: Setting { store: Redis, threads: 2, mode: Axum }, load: Looping(1_024) };
+
 /// The second chart has arrivals in this setting, at each of these rates.
 pub const CURVE: Setting = Setting { store: FarRedis, threads: 2, mode: Quiet };
 pub const RATES: [u32; 7] = [100, 300, 1_000, 3_000, 10_000, 30_000, 100_000];
 
 const fn quiet(store: Store, threads: usize, load: Load) -> Case {
     Case { setting: Setting { store, threads, mode: Quiet }, load }
+}
+
+const fn busy(store: Store, load: Load) -> Case {
+    Case { setting: Setting { store, threads: 2, mode: Busy }, load }
 }
 
 impl Case {
@@ -92,6 +104,7 @@ impl Case {
             .filter(|case| !case.is_on_curve())
             .collect();
         cases.extend(RATES.map(|rate| Self { setting: CURVE, load: Arrivals(rate) }));
+        cases.push(END_TO_END);
         cases
     }
 
@@ -105,7 +118,7 @@ impl Case {
 
     /// Whether the report gives each contestant's own figures.
     pub fn is_detailed(self) -> bool {
-        IN_FULL.contains(&self) || LONE.contains(&self)
+        IN_FULL.contains(&self) || LONE.contains(&self) || self == END_TO_END
     }
 
     /// A contestant runs only where its figures are shown, which leaves more time for rounds.
@@ -137,6 +150,7 @@ impl fmt::Display for Setting {
             Quiet => "quiet",
             Busy => "busy",
             Cloning => "cloning",
+            Axum => "axum",
         };
         match self.threads {
             1 => write!(f, "{store}, 1 thread, {mode}"),

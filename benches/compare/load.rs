@@ -16,6 +16,8 @@ use crate::meter::Meter;
 
 const WARM_UP: Duration = Duration::from_millis(10);
 const WINDOW: Duration = Duration::from_millis(40);
+/// The warm-up and the window of the end-to-end case, whose clients must connect and call slowly.
+const AXUM: (Duration, Duration) = (Duration::from_millis(250), Duration::from_millis(500));
 /// With looping callers, each of the two grows until one of them has made this many calls.
 const WARM_UP_LAPS: u64 = 3;
 const WINDOW_LAPS: u64 = 8;
@@ -50,21 +52,31 @@ impl Driver {
             let (client, meter) = (client.clone(), self.meter.clone());
             self.runtime.spawn(call_in_a_loop(client, meter, setting.mode, index, stride))
         };
+        // On a busy runtime, thousands of callers would take seconds just to start. So they start
+        // first, and the upstream answers none of them until the unrelated tasks are running.
+        self.meter.pause_upstream(setting.mode == Mode::Busy);
         // The first caller starts last, so that all are under way once it has done its laps.
         let tasks = (0..callers).rev().map(caller).collect();
-        self.wait(WARM_UP, WARM_UP_LAPS);
-        // Not sooner, or thousands of callers would take longer than the window just to start.
         if setting.mode == Mode::Busy {
+            self.wait_for_spawned_tasks();
             self.start_unrelated_tasks();
-            thread::sleep(WARM_UP);
+            self.wait_for_spawned_tasks();
+            self.meter.pause_upstream(false);
         }
+        let (warm_up, window) = if setting.mode == Mode::Axum { AXUM } else { (WARM_UP, WINDOW) };
+        self.wait(warm_up, WARM_UP_LAPS);
         self.meter.announce_edge();
         while !self.meter.is_open() {
             thread::sleep(Duration::from_millis(1));
         }
-        self.wait(WINDOW, WINDOW_LAPS);
+        self.wait(window, WINDOW_LAPS);
         self.meter.announce_edge();
         tasks
+    }
+
+    /// Tasks that are spawned from this thread start roughly in order.
+    fn wait_for_spawned_tasks(&self) {
+        futures::executor::block_on(self.runtime.spawn(async {})).unwrap();
     }
 
     fn wait(&self, time: Duration, laps: u64) {
@@ -112,14 +124,20 @@ impl Driver {
             let meter = self.meter.clone();
             self.runtime.spawn(async move {
                 while !(stops && meter.is_closed()) {
-                    let start = Instant::now();
-                    while start.elapsed() < BUSY_SLICE {}
+                    spin(BUSY_SLICE);
+                    meter.count_other_poll();
                     // Half are always runnable, and half use Tokio's politer yield.
                     if n % 2 == 0 { wake_self().await } else { yield_now().await }
                 }
             });
         }
     }
+}
+
+/// Keeps the thread busy for `time`.
+pub fn spin(time: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < time {}
 }
 
 async fn call_in_a_loop(
@@ -141,9 +159,10 @@ async fn call_in_a_loop(
             meter.count_lap();
         }
         meter.mark_edge();
-        if meter.is_open() {
-            calls += 1;
-            start.into_iter().for_each(|start| meter.record(start.elapsed()));
+        calls += u64::from(meter.is_open());
+        // A call that outlasts the window is timed too, or a starved caller would not show in p99.
+        if let Some(start) = start.filter(|_| meter.is_open() || meter.is_closed()) {
+            meter.record(start.elapsed());
         }
     }
     calls

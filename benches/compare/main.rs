@@ -6,13 +6,17 @@ mod chart;
 mod common;
 mod load;
 mod meter;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/common/proxy.rs"]
 mod proxy;
 mod report;
 mod results;
 mod schedule;
 mod servers;
 mod spread;
+mod targets;
 mod trial;
+mod web;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -34,7 +38,7 @@ struct Args {
     #[arg(long)]
     rounds: Option<NonZeroUsize>,
     /// Stop adding rounds for the cases with a wide spread after this long
-    #[arg(long, default_value = "690", conflicts_with = "rounds")]
+    #[arg(long, default_value = "500", conflicts_with = "rounds")]
     seconds: u64,
     /// Run only the layer and the channel worker
     #[arg(long)]

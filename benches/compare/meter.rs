@@ -1,6 +1,6 @@
 //! What the tasks of a trial share: whether its window is open, and what was counted in it.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,8 @@ use hdrhistogram::Histogram;
 pub struct Figures {
     pub calls_per_second: f64,
     pub requests_per_second: f64,
+    /// How often the unrelated tasks of a busy case ran.
+    pub other_polls_per_second: f64,
     pub mean_micros: f64,
     pub p50_micros: f64,
     pub p99_micros: f64,
@@ -27,6 +29,9 @@ pub struct Meter {
     phase: OwnLine<AtomicU8>,
     edges: [OnceLock<Instant>; 2],
     requests: OwnLine<AtomicU64>,
+    other_polls: OwnLine<AtomicU64>,
+    /// Whether the upstream must withhold its replies.
+    is_paused: AtomicBool,
     /// Calls that one chosen caller has finished.
     laps: OwnLine<AtomicU64>,
     nanos: Mutex<Histogram<u64>>,
@@ -42,6 +47,8 @@ impl Meter {
             phase: OwnLine(AtomicU8::new(WARMING)),
             edges: <_>::default(),
             requests: <_>::default(),
+            other_polls: <_>::default(),
+            is_paused: <_>::default(),
             laps: <_>::default(),
             nanos: Mutex::new(Histogram::new_with_max(60_000_000_000, 3).unwrap()),
         }
@@ -76,6 +83,20 @@ impl Meter {
         }
     }
 
+    pub fn count_other_poll(&self) {
+        if self.is_open() {
+            self.other_polls.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn pause_upstream(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Relaxed);
+    }
+
+    pub fn is_upstream_paused(&self) -> bool {
+        self.is_paused.load(Relaxed)
+    }
+
     /// For one caller only.
     pub fn count_lap(&self) {
         self.laps.0.store(self.laps() + 1, Relaxed);
@@ -96,6 +117,7 @@ impl Meter {
         Figures {
             calls_per_second: calls as f64 / seconds,
             requests_per_second: self.requests.0.load(Relaxed) as f64 / seconds,
+            other_polls_per_second: self.other_polls.0.load(Relaxed) as f64 / seconds,
             mean_micros: nanos.mean() / 1e3,
             p50_micros: nanos.value_at_quantile(0.5) as f64 / 1e3,
             p99_micros: nanos.value_at_quantile(0.99) as f64 / 1e3,

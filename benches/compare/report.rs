@@ -3,11 +3,12 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::case::{Case, LOADS, Load};
+use crate::case::{Case, LOADS, Load, Mode};
 use crate::chart;
 use crate::common::contestants::Contestant;
 use crate::meter::Figures;
 use crate::results::Results;
+use crate::targets::Target;
 
 /// With `every_detail`, each case gets a table of its own.
 pub fn print(all: &[Results], every_detail: bool, time: Duration) {
@@ -17,6 +18,8 @@ pub fn print(all: &[Results], every_detail: bool, time: Duration) {
     curve(all);
     summary(all, "Rounds", |results| results.rounds().to_string());
     summary(all, "Layer against channel", |results| cell(results.lead(Contestant::Layer)));
+    busy(all);
+    targets(all);
     println!("\nMeasured in {time:.0?}.");
 }
 
@@ -64,6 +67,43 @@ fn headlines(all: &[Results]) {
     let rows = all.iter().filter(|results| results.case.is_headline());
     let rows = rows.map(|results| (results.case, shown.clone().map(|who| cell(results.lead(who)))));
     table("Against channel", shown.clone(), rows);
+}
+
+/// Shows the tail latency on a busy runtime, and whether the layer slows the other tasks.
+fn busy(all: &[Results]) {
+    let columns = ["Against channel", "Layer's p99 ms", "Channel's p99 ms", "Other tasks' rate"];
+    let rows = all.iter().filter(|results| results.case.setting.mode == Mode::Busy).map(|results| {
+        let p99 = |who| results.median(who, |f| f.p99_micros / 1e3).map(|ms| format!("{ms:.1}"));
+        let cells = [
+            cell(results.lead(Contestant::Layer)),
+            cell(p99(Contestant::Layer)),
+            cell(p99(Contestant::Channel)),
+            results.against_channel(|f| f.other_polls_per_second).to_string(),
+        ];
+        (results.case, cells)
+    });
+    table("Busy runtimes", columns, rows);
+}
+
+/// Lists the cases that have a target of their own, and all that miss theirs.
+fn targets(all: &[Results]) {
+    let judged: Vec<_> = (all.iter())
+        .filter_map(|results| Target::of(results.case).map(|it| (results, it, it.is_met(results))))
+        .collect();
+    let shown = judged.iter().filter(|&&(_, target, is_met)| target != Target::PARITY || !is_met);
+    let rows = shown.map(|&(results, target, is_met)| {
+        let cells = [
+            cell(results.lead(Contestant::Layer)),
+            target.lead.to_string(),
+            results.against_channel(|f| f.p99_micros).to_string(),
+            cell(target.p99),
+            if is_met { "met" } else { "MISSED" }.to_owned(),
+        ];
+        (results.case, cells)
+    });
+    table("Targets", ["Against channel", "At least", "Ratio of p99", "At most", "Result"], rows);
+    let met = judged.iter().filter(|&&(.., is_met)| is_met).count();
+    println!("\n{met} of {} cases meet their target.", judged.len());
 }
 
 fn curve(all: &[Results]) {

@@ -56,6 +56,11 @@ impl Results {
         lead.high / lead.low
     }
 
+    /// The layer's figure divided by the channel worker's.
+    pub fn against_channel(&self, figure: Figure) -> Spread {
+        self.ratio(Contestant::Layer, Contestant::Channel, figure).expect("both are in every case")
+    }
+
     pub fn ratio(&self, a: Contestant, b: Contestant, figure: Figure) -> Option<Spread> {
         self.compare(a, b, |a, b| figure(a) / figure(b))
     }

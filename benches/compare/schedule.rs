@@ -32,7 +32,7 @@ pub fn evenly(all: &mut [Results], servers: &Servers, rounds: impl Fn(&Results) 
 /// ratio itself plays no part, so a poor one is not run again in hope of a better.
 pub fn by_spread(all: &mut [Results], servers: &Servers, time: Duration) {
     let start = Instant::now();
-    evenly(all, servers, |results| FEWEST_ROUNDS * if results.case.is_headline() { 3 } else { 1 });
+    evenly(all, servers, |results| FEWEST_ROUNDS * if results.case.is_headline() { 2 } else { 1 });
 
     eprintln!("adding rounds where the spread is wide, until {time:?} at most");
     let mut open: Vec<_> = all.iter_mut().collect();

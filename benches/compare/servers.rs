@@ -17,10 +17,10 @@ use tower::{BoxError, ServiceExt};
 use tower_coalesce::store;
 
 use crate::common::Upstream;
-use crate::proxy;
+use crate::proxy::Proxy;
 
 /// So that an overloaded contestant is slow, and does not time out and retry.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Servers {
     oracle: SocketAddr,
@@ -31,7 +31,7 @@ pub struct Servers {
 
 struct Redis {
     address: SocketAddr,
-    proxy: SocketAddr,
+    proxy: Proxy,
     process: Child,
 }
 
@@ -52,15 +52,15 @@ impl Servers {
 
     pub fn http(&self) -> impl Upstream {
         let url = format!("http://{}", self.oracle);
-        store::TimeLock::new([url], "bench").unwrap().timeout(PATIENCE).map_err(BoxError::from)
+        store::TimeLock::new([url], "bench").unwrap().timeout(TIMEOUT).map_err(BoxError::from)
     }
 
     pub fn redis(&self, far: bool) -> impl Upstream {
         let redis = self.redis.as_ref().expect("Redis runs");
-        let address = if far { redis.proxy } else { redis.address };
-        store::Redis::new(&format!("redis://{address}"), "bench")
+        let port = if far { redis.proxy.port } else { redis.address.port() };
+        store::Redis::new(&format!("redis://127.0.0.1:{port}"), "bench")
             .unwrap()
-            .timeout(PATIENCE)
+            .timeout(TIMEOUT)
             .map_err(BoxError::from)
     }
 }
@@ -70,7 +70,7 @@ impl Redis {
     /// Redis is not installed.
     fn start(folder: &Path) -> Result<Option<Self>> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let proxy = proxy::start(address, Duration::from_millis(5))?.address;
+        let proxy = Proxy::delayed(address.port(), Duration::from_millis(5));
         let process = Command::new("redis-server")
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""])
             .current_dir(folder)

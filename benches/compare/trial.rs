@@ -6,21 +6,19 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
+use tokio::task::yield_now;
 use tower::ServiceExt;
 
-use crate::case::{Case, Store};
+use crate::case::{Case, Mode, Store};
 use crate::common::contestants::{Client, Contestant, Job};
 use crate::common::{Upstream, counter};
 use crate::load::Driver;
 use crate::meter::{Figures, Meter};
 use crate::servers::Servers;
+use crate::web::Serve;
 
 pub fn run(case: Case, who: Contestant, servers: &Servers, seed: u64) -> Figures {
-    let runtime = match case.setting.threads {
-        1 => Builder::new_current_thread().enable_all().build(),
-        workers => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
-    };
-    let runtime = runtime.unwrap();
+    let runtime = runtime(case.setting.threads);
     let _entered = runtime.enter();
     let meter = Arc::new(Meter::new());
     let driver = Driver { case, seed, runtime: runtime.handle().clone(), meter };
@@ -28,13 +26,22 @@ pub fn run(case: Case, who: Contestant, servers: &Servers, seed: u64) -> Figures
 
     let sleep = || tokio::time::sleep(Duration::from_millis(1));
     match case.setting.store {
-        Store::Yield => trial.enter(who, counter(tokio::task::yield_now)),
+        Store::Redis if case.setting.mode == Mode::Axum => trial.serve(who, servers.redis(false)),
+        Store::Yield => trial.enter(who, counter(yield_now)),
         Store::Sleep => trial.enter(who, counter(sleep)),
         Store::Http => trial.enter(who, servers.http()),
         store @ (Store::Redis | Store::FarRedis) => {
             trial.enter(who, servers.redis(store == Store::FarRedis))
         }
     }
+}
+
+fn runtime(threads: usize) -> Runtime {
+    let runtime = match threads {
+        1 => Builder::new_current_thread().enable_all().build(),
+        workers => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
+    };
+    runtime.unwrap()
 }
 
 struct Trial<'a> {
@@ -44,14 +51,32 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn enter(self, who: Contestant, upstream: impl Upstream) -> Figures {
+        who.enter(self.metered(who, upstream), self)
+    }
+
+    /// Runs the contestant inside an axum service, whose clients have a thread of their own.
+    fn serve(self, who: Contestant, upstream: impl Upstream) -> Figures {
+        let connection = who.enter(self.metered(who, upstream), Serve);
+        let clients = runtime(1);
+        let driver = Driver { runtime: clients.handle().clone(), ..self.driver };
+        Trial { runtime: &clients, driver }.run(connection)
+    }
+
+    /// Makes the upstream count its requests, and pause when the meter says so.
+    fn metered<U: Upstream>(&self, who: Contestant, upstream: U) -> impl Upstream + use<U> {
         // Counting would slow direct calls to an upstream that costs nothing.
         let counts = who != Contestant::Direct || self.driver.case.setting.store != Store::Yield;
         let meter = counts.then(|| self.driver.meter.clone());
-        let upstream = upstream.map_request(move |count| {
+        upstream.map_future(move |reply| {
             meter.iter().for_each(|meter| meter.count_request());
-            count
-        });
-        who.enter(upstream, self)
+            let paused = meter.as_ref().filter(|meter| meter.is_upstream_paused()).cloned();
+            async move {
+                while paused.as_ref().is_some_and(|meter| meter.is_upstream_paused()) {
+                    yield_now().await;
+                }
+                reply.await
+            }
+        })
     }
 }
 
