@@ -6,6 +6,7 @@ pub(super) mod failover;
 #[cfg(any(feature = "etcd", feature = "timelock"))]
 pub(super) mod http;
 pub(super) mod net;
+mod pacer;
 pub(super) mod url;
 
 use std::fmt;

@@ -17,7 +17,7 @@ use self::pool::Pool;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 pub(crate) use crate::store::remote::base::{Base, nodes};
-use crate::store::remote::failover::Node;
+use crate::store::remote::failover::Attempt;
 use crate::store::remote::net::tls::Tls;
 use crate::store::remote::net::{Address, Stream};
 
@@ -51,7 +51,7 @@ pub(crate) fn malformed(error: serde_json::Error) -> Failure {
     Failure::bad_reply("sent a malformed reply").because(error)
 }
 
-/// One node's connections: as many as it has had requests at once.
+/// One server's connections: one for each request in flight, up to a limit.
 #[derive(Default)]
 pub(crate) struct Client(Pool<Connection>);
 
@@ -59,7 +59,7 @@ impl Client {
     /// Posts JSON to `path`, beneath the node's base path. Without a body, it is a `GET`.
     pub(crate) async fn send<S>(
         &self,
-        node: &Node<Base, S>,
+        node: &Attempt<Base, S>,
         path: &str,
         mut headers: HeaderMap,
         body: Option<Bytes>,
@@ -73,9 +73,20 @@ impl Client {
         *request.headers_mut() = headers;
 
         let tls = node.config.is_tls.then_some(&node.credentials.tls);
-        let mut lease = self.0.lease(|| Connection::open(&node.address, tls)).await?;
-        let result = lease.connection.exchange(request).await;
-        lease.finish(result)
+        let exchange = |idle| async move {
+            let mut connection = match idle {
+                Some(connection) => connection,
+                // Boxed, or every request's future would be as large as a handshake.
+                None => Box::pin(Connection::open(&node.address, tls)).await?,
+            };
+            let reply = connection.exchange(request).await?;
+            Ok((connection, reply))
+        };
+        let reply = self.0.run(node, exchange).await?;
+        if reply.status() == StatusCode::OK {
+            node.note_reply();
+        }
+        Ok(reply)
     }
 }
 
