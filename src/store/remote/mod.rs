@@ -7,6 +7,7 @@ pub(super) mod failover;
 pub(super) mod http;
 pub(super) mod net;
 mod pacer;
+pub(super) mod single_flight;
 pub(super) mod url;
 
 use std::fmt;

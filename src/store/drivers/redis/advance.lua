@@ -20,8 +20,11 @@ if count == 0 then
   return {math.min(math.max(lead, 0), 2 ^ 62), string.format('%d%09d', high + math.floor(low / 1e9), low % 1e9)}
 end
 
--- Stay within half a millisecond. The clock passes 512 values faster than a script can run.
-count = math.min(count, math.max(131072 - math.max(lead, 0), 512))
+-- Stay within half a millisecond of the clock, which passes 512 values faster than a script can
+-- run. The clock no longer protects a counter that is over a second ahead, so that counter gets as
+-- many values as one that is not ahead at all.
+local used = lead > 262144000 and 0 or math.max(lead, 0)
+count = math.min(count, math.max(131072 - used, 512))
 -- INCRBY fails unless the key holds an integer with room. It can make the whole step if that is exact.
 if last and lead > -2 ^ 52 then
   redis.call('INCRBY', key, string.format('%.0f', count - math.min(lead, 0)))

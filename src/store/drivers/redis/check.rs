@@ -7,12 +7,13 @@ use std::collections::HashMap;
 
 use redis::{Cmd, FromRedisValue, InfoDict, Value, cmd};
 
-use super::connection::Server;
+use super::reply::parse_integer;
+use super::server::Server;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 
 /// Fails on a replica, and on a node of a Cluster.
-pub(super) async fn role(server: &Server) -> Result<(), Failure> {
+pub(super) async fn role(server: &Server<'_>) -> Result<(), Failure> {
     // No permission is needed for this one, but a proxy or an old server may know only `INFO`.
     let hello: Option<HashMap<String, Value>> = optional(server, cmd("HELLO").arg(2)).await?;
     let (role, mode): (Option<String>, Option<String>) = match hello {
@@ -39,26 +40,51 @@ pub(super) async fn role(server: &Server) -> Result<(), Failure> {
 }
 
 /// Reads the key. Fails unless it is missing or holds an integer.
-pub(super) async fn value(server: &Server, key: &str) -> Result<Option<i64>, Failure> {
+pub(super) async fn value(server: &Server<'_>, key: &str) -> Result<Option<i64>, Failure> {
     let what = || format!("the key {key:?} holds no integer, or cannot be read");
+    let is_denied = |failure: &Failure| failure.fault == Fault::Counter(ErrorKind::Denied);
     // An integer has at most 20 characters, and a key that holds other data may be huge.
-    let text = match server.query(cmd("GETRANGE").arg(key).arg(0).arg(20), what).await {
-        Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => {
-            server.query::<Option<Vec<u8>>>(cmd("GET").arg(key), what).await?.unwrap_or_default()
-        }
-        text => text?,
+    let start =
+        async || server.query::<Vec<u8>>(cmd("GETRANGE").arg(key).arg(0).arg(20), what).await;
+    let whole = async || server.query::<Option<Vec<u8>>>(cmd("GET").arg(key), what).await;
+    let text = match start().await {
+        Err(failure) if is_denied(&failure) => whole().await?,
+        // `GETRANGE` gives the same reply for a missing key and for an empty string.
+        Ok(text) if text.is_empty() => match whole().await {
+            Err(failure) if is_denied(&failure) => match time_to_live(server, key).await? {
+                None | Some(MISSING) => None,
+                // The key may have been created since the first read.
+                Some(_) => Some(start().await?),
+            },
+            text => text?,
+        },
+        text => Some(text?),
     };
-    if text.is_empty() {
-        return Ok(None);
+    let bad =
+        || Failure::counter(ErrorKind::BadCounter, format!("the key {key:?} holds no integer"));
+    text.map(|text| parse_integer(&text).ok_or_else(bad)).transpose()
+}
+
+/// What `PTTL` returns for a key that does not exist.
+const MISSING: i64 = -2;
+
+async fn time_to_live(server: &Server<'_>, key: &str) -> Result<Option<i64>, Failure> {
+    optional(server, cmd("PTTL").arg(key)).await
+}
+
+/// Fails if a replica is attached. Replication is always asynchronous, so a failover loses writes.
+pub(super) async fn no_replicas(server: &Server<'_>) -> Result<(), Failure> {
+    let info = optional::<InfoDict>(server, cmd("INFO").arg("replication")).await?;
+    if info.and_then(|info| info.get::<u32>("connected_slaves")).is_some_and(|count| count > 0) {
+        let what = "an asynchronous replica is attached, and a failover to it would lose writes; \
+                    detach the replicas, or wait";
+        return Err(Failure::counter(ErrorKind::Unsafe, what));
     }
-    let number = String::from_utf8_lossy(&text).parse::<i64>().ok();
-    let number = number.filter(|number| number.to_string().as_bytes() == text);
-    let what = || format!("the key {key:?} holds no integer");
-    number.map(Some).ok_or_else(|| Failure::counter(ErrorKind::BadCounter, what()))
+    Ok(())
 }
 
 /// Fails unless a plain counter outlives a crash.
-pub(super) async fn durability(server: &Server, key: &str) -> Result<(), Failure> {
+pub(super) async fn durability(server: &Server<'_>, key: &str) -> Result<(), Failure> {
     let refuse = |what| Err(Failure::counter(ErrorKind::Unsafe, what));
     for (name, safe, advice) in [
         ("appendonly", "yes", "; change it with CONFIG SET, since a restart would lose the data"),
@@ -74,7 +100,7 @@ pub(super) async fn durability(server: &Server, key: &str) -> Result<(), Failure
     if policy.starts_with("allkeys") && setting(server, "maxmemory").await? != "0" {
         return refuse(format!("maxmemory-policy is {policy:?}, which can evict the key"));
     }
-    if optional::<i64>(server, cmd("PTTL").arg(key)).await?.is_some_and(|left| left >= 0) {
+    if time_to_live(server, key).await?.is_some_and(|left| left >= 0) {
         return refuse(format!("the key {key:?} has an expiry; remove that with PERSIST"));
     }
     let info = optional::<InfoDict>(server, cmd("INFO").arg("persistence")).await?;
@@ -88,21 +114,52 @@ pub(super) async fn durability(server: &Server, key: &str) -> Result<(), Failure
     Ok(())
 }
 
-async fn setting(server: &Server, name: &str) -> Result<String, Failure> {
+async fn setting(server: &Server<'_>, name: &str) -> Result<String, Failure> {
     let what = || {
         format!(
             "unless the counter is `hybrid` it needs CONFIG GET, and cannot read the setting {name}"
         )
     };
     let mut found: HashMap<String, String> =
-        server.query(cmd("CONFIG").arg("GET").arg(name), what).await?;
+        inspect(server, cmd("CONFIG").arg("GET").arg(name), what).await?;
     found.remove(name).ok_or_else(|| Failure::counter(ErrorKind::Denied, what()))
 }
 
 /// The reply, unless the server withholds the command.
-async fn optional<R: FromRedisValue>(server: &Server, command: &Cmd) -> Result<Option<R>, Failure> {
-    match server.query(command, || "cannot look at the server".to_owned()).await {
+async fn optional<R: FromRedisValue>(
+    server: &Server<'_>,
+    command: &Cmd,
+) -> Result<Option<R>, Failure> {
+    match inspect(server, command, || "cannot look at the server".to_owned()).await {
         Err(failure) if matches!(failure.fault, Fault::Counter(_)) => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// Sends a command that only `check` needs. Some proxies reject such a command by closing the
+/// connection, which must not be reported as an outage.
+async fn inspect<R: FromRedisValue>(
+    server: &Server<'_>,
+    command: &Cmd,
+    what: impl Fn() -> String,
+) -> Result<R, Failure> {
+    let is_closed = |failure: &Failure| matches!(failure.fault, Fault::Disconnected | Fault::Stale);
+    match server.query(command, &what).await {
+        Err(failure) if is_closed(&failure) => {}
+        result => return result,
+    }
+    match server.query::<()>(&cmd("PING"), &what).await {
+        Err(failure) if !failure.spares_connection() => return Err(failure),
+        _ => {}
+    }
+    server.query(command, &what).await.map_err(|mut failure| {
+        if !is_closed(&failure) {
+            return failure;
+        }
+        failure.fault = Fault::Permanent(ErrorKind::Unsupported);
+        failure.saying(
+            "it answers PING, but closes the connection on the commands that `check` needs, as a \
+             proxy such as twemproxy does; run `check` against the server behind the proxy",
+        )
+    })
 }

@@ -1,144 +1,113 @@
-//! One connection for all requests. The client pairs each reply with its request, even after a
-//! future was dropped.
+//! One connection, which all sequences share. The client pairs each reply with its request, even
+//! after a future was dropped.
 
-use std::sync::Arc;
+use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisError};
-use tokio::sync::OnceCell;
+use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisError, Value, cmd};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
-use super::url::Config;
+use super::reply::{classify, decode};
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::failover::Attempt;
+use crate::store::remote::net::{FatalError, Stream};
 use crate::util::sync::Mutex;
 
-pub(super) type Server = Attempt<Config, Current>;
+/// What a new connection sends before its first request.
+#[derive(Clone, Default)]
+pub(super) struct Login {
+    pub(super) user: Option<String>,
+    pub(super) password: Option<String>,
+    pub(super) database: i64,
+}
 
-/// The current connection. Not the client's `ConnectionManager`, which keeps one that went silent.
-#[derive(Default)]
-pub(crate) struct Current(Mutex<Arc<OnceCell<Connection>>>);
-
-struct Connection {
+pub(super) struct Connection {
     client: MultiplexedConnection,
+    fatal_error: FatalError,
+    /// When the last reply arrived, or else when the connection was opened.
+    last_reply: Mutex<Instant>,
     /// Closes the socket when dropped, even if the server is silent.
     _driver: JoinSet<()>,
 }
 
-impl Server {
-    /// `what` describes the failure if the server refuses the command.
-    pub(super) async fn query<R: FromRedisValue>(
-        &self,
-        command: &Cmd,
-        what: impl FnOnce() -> String,
-    ) -> Result<R, Failure> {
-        let cell = self.state.0.lock().clone();
-        let reused = cell.initialized();
-        let connection = cell.get_or_try_init(|| Box::pin(self.connect())).await?;
-        let mut exchange = RetireOnDrop { server: self, cell: &cell, is_sound: None };
-        let result = command.query_async(&mut connection.client.clone()).await;
-        let result = result.map_err(|error| classify(error, what()).on_connection(reused));
-        exchange.is_sound = Some(result.as_ref().err().is_none_or(Failure::spares_connection));
-        result
-    }
-
-    /// Makes the next request connect anew, in case the address leads elsewhere by then.
-    pub(super) fn disconnect(&self) {
-        let _closed_after_unlocking = std::mem::take(&mut *self.state.0.lock());
-    }
-
-    async fn connect(&self) -> Result<Connection, Failure> {
-        // The database is selected below, since the client drops the code of a refusal.
-        let (mut login, database) = (self.config.login.clone().set_db(0), self.config.login.db());
-        if let Some(password) = self.credentials.password().await? {
-            login = login.set_password(password);
-        }
-        if login.password().is_none() && login.username().is_some_and(|user| user != "default") {
-            let why = "it has a user but no password; add one, or use `password_with`";
-            return Err(Failure::bad_url(why));
-        }
-        let tls = self.config.is_tls.then_some(&self.credentials.tls);
-        let stream = self.address.connect(tls).await?;
+impl Connection {
+    /// Sends nothing. The client's own handshake would discard the reason for a refusal, and send
+    /// `CLIENT SETINFO`, which makes some proxies close the connection.
+    pub(super) async fn new(stream: Stream) -> Result<Self, Failure> {
+        let fatal_error = stream.fatal_error();
+        let no_handshake = RedisConnectionInfo::default().set_skip_set_lib_name();
         // The client's own timeout would cut the store's short.
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (mut client, driver) = MultiplexedConnection::new_with_config(&login, stream, config)
-            .await
-            .map_err(|error| classify(error, "cannot log in".to_owned()))?;
-        let _driver = JoinSet::from_iter([driver]);
-        if database != 0 {
-            let selected = redis::cmd("SELECT").arg(database).exec_async(&mut client).await;
-            selected.map_err(|error| {
-                let mut failure = classify(error, format!("cannot select database {database}"));
-                failure.fault = match failure.fault {
-                    Fault::Counter(ErrorKind::Denied) => Fault::Permanent(ErrorKind::Denied),
-                    Fault::Counter(_) => Fault::Permanent(ErrorKind::Config),
-                    fault => fault,
-                };
-                failure
-            })?;
-        }
-        Ok(Connection { client, _driver })
+        let (client, driver) =
+            MultiplexedConnection::new_with_config(&no_handshake, stream, config)
+                .await
+                .map_err(|error| classify(error, "cannot connect".to_owned()))?;
+        let last_reply = Mutex::new(Instant::now());
+        Ok(Self { client, fatal_error, last_reply, _driver: JoinSet::from_iter([driver]) })
     }
-}
 
-/// Retires a connection that failed, or was silent until the timeout. Requests that are on it
-/// already keep it open until they end.
-struct RetireOnDrop<'a> {
-    server: &'a Server,
-    cell: &'a Arc<OnceCell<Connection>>,
-    /// `None` until the reply.
-    is_sound: Option<bool>,
-}
-
-impl Drop for RetireOnDrop<'_> {
-    fn drop(&mut self) {
-        if !self.is_sound.unwrap_or_else(|| !self.server.time_left().is_zero()) {
-            let mut current = self.server.state.0.lock();
-            // Another request may have replaced it already.
-            if Arc::ptr_eq(&current, self.cell) {
-                *current = Arc::default();
-            }
+    pub(super) async fn log_in(&self, login: &Login) -> Result<(), Failure> {
+        if let Some(password) = &login.password {
+            self.authenticate(login.user.as_deref(), password).await?;
         }
+        if login.database == 0 {
+            return Ok(());
+        }
+        let reply = self.send(cmd("SELECT").arg(login.database)).await?;
+        let what = || format!("cannot select database {}", login.database);
+        decode(reply, what).map_err(|mut failure| {
+            failure.fault = match failure.fault {
+                Fault::Counter(ErrorKind::Denied) => Fault::Permanent(ErrorKind::Denied),
+                Fault::Counter(_) => Fault::Permanent(ErrorKind::Config),
+                fault => fault,
+            };
+            failure
+        })
     }
-}
 
-fn classify(error: RedisError, what: String) -> Failure {
-    /// With `READONLY`, a managed endpoint has moved on while this connection stayed open.
-    const PASSING: [&str; 8] =
-        ["BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM", "READONLY", "TRYAGAIN"];
-
-    if error.is_io_error() {
-        return Failure::connection("connection failed", error);
+    async fn authenticate(&self, user: Option<&str>, password: &str) -> Result<(), Failure> {
+        let says = |reply: &Value, text| match reply {
+            Value::ServerError(error) => error.details().is_some_and(|it| it.contains(text)),
+            _ => false,
+        };
+        let mut reply = self.send(cmd("AUTH").arg(user).arg(password)).await?;
+        // Before version 6, Redis has no users.
+        if says(&reply, "wrong number of arguments") {
+            reply = self.send(cmd("AUTH").arg(password)).await?;
+        }
+        if reply == Value::Okay {
+            return Ok(());
+        }
+        // The reply is not shown, because a server that does not know `AUTH` repeats the password.
+        if says(&reply, "max number of clients") {
+            let what = "cannot log in: the server has reached its maximum number of clients";
+            return Err(Failure::new(Fault::Unavailable, what));
+        }
+        let error = (redis::ErrorKind::AuthenticationFailed, "Password authentication failed");
+        let failure = Failure::new(Fault::Permanent(ErrorKind::Denied), "cannot log in");
+        Err(failure.because(RedisError::from(error)))
     }
-    let detail = error.detail().unwrap_or_default();
-    let says = |texts: &[&str]| texts.iter().any(|text| detail.contains(text));
-    // Before version 7, a script's error has the code ERR, and quotes the real one.
-    let quoted = detail.strip_prefix("Error running script").and_then(|it| it.split_once(": -"));
-    let fault = match quoted.and_then(|(_, it)| it.split(' ').next()).or(error.code()) {
-        Some("NOAUTH") => {
-            let what = "the server needs a password in the URL";
-            return Failure::new(Fault::Permanent(ErrorKind::Denied), what).because(error);
-        }
-        Some(code) if PASSING.contains(&code) => Fault::Unavailable,
-        Some("ERR") if says(&["max number of clients"]) => Fault::Unavailable,
-        Some("NOPERM") => Fault::Counter(ErrorKind::Denied),
-        // Managed services withhold a command by renaming it.
-        Some("ERR") if says(&["unknown command", "executing the script can't", "ACL failure"]) => {
-            Fault::Counter(ErrorKind::Denied)
-        }
-        Some("ERR") if says(&["not an integer", "overflow", "WRONGTYPE"]) => {
-            Fault::Counter(ErrorKind::BadCounter)
-        }
-        Some("WRONGTYPE") => Fault::Counter(ErrorKind::BadCounter),
-        Some("ERR") => Fault::Counter(ErrorKind::Other),
-        Some("ASK" | "CLUSTERDOWN" | "MOVED") => Fault::Permanent(ErrorKind::Unsupported),
-        Some("DENIED") => Fault::Permanent(ErrorKind::Denied),
-        _ => Fault::Permanent(match error.kind() {
-            redis::ErrorKind::AuthenticationFailed => ErrorKind::Denied,
-            redis::ErrorKind::Parse => ErrorKind::Config,
-            _ => ErrorKind::Other,
-        }),
-    };
-    Failure::new(fault, what).because(error)
+
+    /// Fails only if the connection fails. An error from the server is returned as a `Value`.
+    pub(super) async fn send(&self, command: &Cmd) -> Result<Value, Failure> {
+        let result = self.client.clone().send_packed_command(command).await;
+        self.observe(result)
+    }
+
+    /// Returns how long ago the server last replied to any request.
+    pub(super) fn silent_for(&self) -> Duration {
+        self.last_reply.lock().elapsed()
+    }
+
+    fn observe<R>(&self, result: Result<R, RedisError>) -> Result<R, Failure> {
+        let reply = result.map_err(|error| {
+            // The client tells only one request why it closed the connection, or none if it is idle.
+            let error = self.fatal_error.get().map_or(error, RedisError::from);
+            let what = "did not answer in the Redis protocol; check the scheme and the port";
+            classify(error, what.to_owned())
+        })?;
+        *self.last_reply.lock() = Instant::now();
+        Ok(reply)
+    }
 }

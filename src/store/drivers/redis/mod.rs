@@ -1,5 +1,7 @@
 mod check;
 mod connection;
+mod reply;
+mod server;
 mod url;
 
 use std::fmt;
@@ -7,12 +9,13 @@ use std::sync::{Arc, LazyLock};
 
 use redis::{Cmd, FromRedisValue};
 
-use self::connection::{Current, Server};
+use self::reply::Integer;
+use self::server::{Server, SharedConnection};
 use self::url::Config;
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid;
-use crate::store::remote::{Counter, Remote};
+use crate::store::remote::{At, Counter, Remote};
 use crate::store::service::store;
 use crate::store::values::{Block, Values};
 use crate::{Count, Timestamp};
@@ -79,7 +82,7 @@ impl<T> Redis<T> {
     /// Asks `password` for the password of each new connection, so that it can rotate. To name a
     /// user, write `redis://USER:@HOST`.
     ///
-    /// The wait counts against the attempt's timeout, and an error is retried.
+    /// The wait counts against the timeout for connecting, and an error is retried.
     #[must_use]
     pub fn password_with<F, E>(mut self, password: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
@@ -102,7 +105,7 @@ impl Key {
     /// the server has forgotten it.
     async fn script<R: FromRedisValue>(
         &self,
-        server: &Server,
+        server: &Server<'_>,
         verb: &str,
         script: &str,
         argument: i64,
@@ -130,7 +133,7 @@ const RAISE: &str = include_str!("raise.lua");
 impl Counter for Key {
     const STORE: &'static str = "Redis";
     type Config = Config;
-    type State = Current;
+    type State = SharedConnection;
 
     fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
         f.field("name", &self.name).field("hybrid", &self.is_hybrid);
@@ -148,29 +151,31 @@ impl Counter for Key {
         self.is_hybrid = is_hybrid;
     }
 
-    async fn advance(&self, server: &Server, count: Count) -> Result<Block, Failure> {
+    async fn advance(&self, attempt: &At<Self>, count: Count) -> Result<Block, Failure> {
+        let server = &Server { attempt };
         if self.is_hybrid {
-            let (last, granted): (i64, u32) =
+            let (Integer(last), Integer(granted)) =
                 self.script(server, "advance", &ADVANCE, count.get().into()).await?;
-            let granted =
-                Count::new(granted).ok_or_else(|| Failure::bad_reply("granted nothing"))?;
+            let granted = u32::try_from(granted).ok().and_then(Count::new);
+            let granted = granted.ok_or_else(|| Failure::bad_reply("granted nothing"))?;
             return Ok(Block::ending_at(last, granted));
         }
         let mut command = redis::cmd("INCRBY");
         command.arg(&*self.name).arg(count.get());
-        // Read as signed: the client would wrap a negative reply into a `u64`.
-        let last: i64 =
+        let Integer(last) =
             server.query(&command, || format!("cannot advance {:?}", self.name)).await?;
         Ok(Block::ending_at(last, count))
     }
 
-    async fn current(&self, server: &Server) -> Result<i128, Failure> {
+    async fn current(&self, attempt: &At<Self>) -> Result<i128, Failure> {
+        let server = &Server { attempt };
         let missing = || format!("the key {:?} does not exist", self.name);
         let value = check::value(server, &self.name).await?;
         Ok(value.ok_or_else(|| Failure::counter(ErrorKind::NoCounter, missing()))?.into())
     }
 
-    async fn check(&self, server: &Server) -> Result<Option<i128>, Failure> {
+    async fn check(&self, attempt: &At<Self>) -> Result<Option<i128>, Failure> {
+        let server = &Server { attempt };
         check::role(server).await?;
         let last = match check::value(server, &self.name).await {
             Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => None,
@@ -180,15 +185,19 @@ impl Counter for Key {
             check::durability(server, &self.name).await?;
             return Ok(last.map(i128::from));
         }
-        let (lead, clock): (i64, i64) = self.script(server, "read", &ADVANCE, 0).await?;
+        let (Integer(lead), Integer(clock)) = self.script(server, "read", &ADVANCE, 0).await?;
         if !hybrid::protects(lead) {
-            let as_plain = check::durability(server, &self.name).await;
-            as_plain.map_err(|failure| hybrid::unprotected(lead, failure))?;
+            let as_plain = async {
+                check::durability(server, &self.name).await?;
+                check::no_replicas(server).await
+            };
+            as_plain.await.map_err(|failure| hybrid::unprotected(lead, failure))?;
         }
         Ok(last.map(|last| last.max(clock).into()))
     }
 
-    async fn raise_to(&self, server: &Server, value: i64) -> Result<(), Failure> {
+    async fn raise_to(&self, attempt: &At<Self>, value: i64) -> Result<(), Failure> {
+        let server = &Server { attempt };
         self.script(server, "raise", RAISE, value).await
     }
 }

@@ -22,6 +22,11 @@ impl<C, S> Attempt<C, S> {
         Self { node, timeout, started: Instant::now() }
     }
 
+    /// Returns an attempt at the same server whose timeout starts now.
+    pub(crate) fn restarted(self) -> Self {
+        Self::new(self.node, self.timeout)
+    }
+
     /// Zero once the node has been silent for the whole timeout.
     pub(crate) fn time_left(&self) -> Duration {
         self.timeout.saturating_sub(self.silent_since().elapsed())

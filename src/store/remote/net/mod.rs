@@ -6,4 +6,4 @@ mod stream;
 pub(crate) mod tls;
 
 pub(crate) use address::Address;
-pub(crate) use stream::Stream;
+pub(crate) use stream::{FatalError, Stream};

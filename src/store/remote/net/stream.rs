@@ -1,11 +1,16 @@
 use std::io;
 use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// How much a server may send between two writes. The Redis and PostgreSQL clients have no limit.
-const MAX_UNASKED_BYTES: usize = 1 << 20;
+/// How much a server may send after a write. The Redis and PostgreSQL clients have no limit.
+const MAX_REPLY_BYTES: usize = 1 << 20;
+/// One write can be followed by the replies to many pipelined requests. So each byte that is
+/// written allows this many more bytes to be read, up to `MAX_PIPELINED_BYTES`.
+const REPLY_BYTES_PER_REQUEST_BYTE: usize = 8;
+const MAX_PIPELINED_BYTES: usize = 32 << 20;
 
 trait Io: AsyncRead + AsyncWrite + Send {}
 
@@ -14,15 +19,44 @@ impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
 /// A socket of any kind, which bounds what is read from it.
 pub(crate) struct Stream {
     io: Pin<Box<dyn Io>>,
-    read_since_write: usize,
+    /// How many more bytes may be read.
+    allowance: usize,
+    fatal_error: FatalError,
     lingers: bool,
     /// With TLS, the hash of the server's certificate that binds a login to this connection.
     pub(crate) channel_binding: Option<Vec<u8>>,
 }
 
+/// The error that ended a stream, if the server's bytes caused it, as a TLS alert does.
+#[derive(Clone, Default)]
+pub(crate) struct FatalError(Arc<OnceLock<String>>);
+
+impl FatalError {
+    pub(crate) fn get(&self) -> Option<io::Error> {
+        self.0.get().map(|text| io::Error::new(io::ErrorKind::InvalidData, text.clone()))
+    }
+
+    fn record(&self, error: &io::Error) {
+        if error.kind() == io::ErrorKind::InvalidData {
+            self.0.get_or_init(|| error.to_string());
+        }
+    }
+}
+
 impl Stream {
     pub(super) fn new(io: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
-        Self { io: Box::pin(io), read_since_write: 0, lingers: false, channel_binding: None }
+        Self {
+            io: Box::pin(io),
+            allowance: MAX_REPLY_BYTES,
+            fatal_error: FatalError::default(),
+            lingers: false,
+            channel_binding: None,
+        }
+    }
+
+    /// Returns a handle that shows the stream's fatal error, for a client that may discard it.
+    pub(crate) fn fatal_error(&self) -> FatalError {
+        self.fatal_error.clone()
     }
 
     /// Makes a shutdown wait for the server to hang up, which shows that it is done.
@@ -38,7 +72,10 @@ impl Stream {
         if result.as_ref().is_err_and(|error| matches!(error.kind(), BrokenPipe | ConnectionReset))
         {
             let read = ready!(self.io.as_mut().poll_read(cx, &mut ReadBuf::new(&mut [])));
-            return Poll::Ready(read.err().filter(|e| e.kind() == InvalidData).map_or(result, Err));
+            let alert = read.err().filter(|error| error.kind() == InvalidData);
+            return Poll::Ready(
+                alert.inspect(|it| self.fatal_error.record(it)).map_or(result, Err),
+            );
         }
         Poll::Ready(result)
     }
@@ -50,14 +87,15 @@ impl AsyncRead for Stream {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.read_since_write > MAX_UNASKED_BYTES {
-            let what = format!("sent a reply of more than {MAX_UNASKED_BYTES} bytes");
-            return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, what)));
-        }
         let before = buf.filled().len();
-        ready!(self.io.as_mut().poll_read(cx, buf))?;
-        self.read_since_write += buf.filled().len() - before;
-        Poll::Ready(Ok(()))
+        let result = if self.allowance == 0 {
+            let what = format!("sent a reply of more than {MAX_REPLY_BYTES} bytes");
+            Err(io::Error::new(io::ErrorKind::InvalidData, what))
+        } else {
+            ready!(self.io.as_mut().poll_read(cx, buf))
+        };
+        self.allowance = self.allowance.saturating_sub(buf.filled().len() - before);
+        Poll::Ready(result.inspect_err(|error| self.fatal_error.record(error)))
     }
 }
 
@@ -67,8 +105,9 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.read_since_write = 0;
         let written = ready!(self.io.as_mut().poll_write(cx, buf));
+        let earned = written.as_ref().map_or(0, |bytes| bytes * REPLY_BYTES_PER_REQUEST_BYTE);
+        self.allowance = (self.allowance.max(MAX_REPLY_BYTES) + earned).min(MAX_PIPELINED_BYTES);
         self.explain(cx, written)
     }
 

@@ -4,6 +4,7 @@ mod unread;
 
 use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
 
+use super::connection::Login;
 use crate::store::failure::Failure;
 use crate::store::remote::net::Address;
 use crate::store::remote::net::tls::Tls;
@@ -16,7 +17,7 @@ const SOCKET_FORM: &str = "it must be unix:///PATH[?db=DATABASE&user=USER&pass=P
 /// What a URL says beyond the address.
 #[derive(Clone)]
 pub(crate) struct Config {
-    pub(super) login: RedisConnectionInfo,
+    pub(super) login: Login,
     pub(super) is_tls: bool,
 }
 
@@ -56,33 +57,29 @@ pub(super) fn parse(text: &str) -> Result<(Address, Config), Failure> {
         _ => return Err(Failure::bad_url(form)),
     };
     unread::refuse_other_counters(&url, &info, form)?;
-    let login = login(&url, info.redis_settings().clone())?;
+    let login = login(&url, info.redis_settings())?;
     if is_tls {
         Tls::require()?;
     }
     Ok((address, Config { login, is_tls }))
 }
 
-fn login(url: &Url<'_>, mut login: RedisConnectionInfo) -> Result<RedisConnectionInfo, Failure> {
-    if let Some(user) = url.user {
-        login = login.set_username(decode(user)?);
-    }
-    if let Some(password) = url.password {
-        login = login.set_password(decode(password)?);
-    }
+/// `parsed` is what the client has read from the rest of the URL.
+fn login(url: &Url<'_>, parsed: &RedisConnectionInfo) -> Result<Login, Failure> {
+    let mut user = url.user.map(decode).transpose()?.or(parsed.username().map(str::to_owned));
+    let password = url.password.map(decode).transpose()?.or(parsed.password().map(str::to_owned));
     // Without the colon, some clients take the word for a password.
-    let has_user = login.username().is_some_and(|user| user != "default");
-    if has_user && login.password().is_none() && !url.has_colon {
+    let has_user = user.as_ref().is_some_and(|user| user != "default");
+    if has_user && password.is_none() && !url.has_colon {
         return Err(Failure::bad_url(
             "it has a user but no password; write [USER]:PASSWORD@HOST, or USER:@HOST for \
              `password_with`",
         ));
     }
-    // RESP3 gains nothing here, and a server that lacks its `HELLO` echoes it, password and all.
-    // `HELLO` names the default user, with whom even a server that has no password accepts one.
-    let is_nameless = login.username().is_none() && login.password().is_some();
-    if is_nameless && login.protocol() != ProtocolVersion::RESP2 {
-        login = login.set_username("default");
+    // The store always speaks RESP2. A RESP3 login names the default user, and then even a server
+    // that has no password accepts one, so such a URL must do the same.
+    if password.is_some() && parsed.protocol() != ProtocolVersion::RESP2 {
+        user.get_or_insert_with(|| "default".to_owned());
     }
-    Ok(login.set_protocol(ProtocolVersion::RESP2))
+    Ok(Login { user, password, database: parsed.db() })
 }
