@@ -75,9 +75,11 @@ struct RetireOnDrop<'a> {
 }
 
 impl RetireOnDrop<'_> {
+    /// The request's timeout alone proves nothing: the request may have spent that time waiting for
+    /// the connection to open, or behind other requests that were answered.
     fn has_stopped_answering(&self) -> bool {
         let attempt = self.server.attempt;
-        attempt.time_left().is_zero()
+        attempt.time_left().is_zero() && self.connection.silent_for() >= attempt.timeout
     }
 }
 
