@@ -13,6 +13,7 @@ mod operations;
 mod paused;
 mod postgres;
 mod recipes;
+mod reconnects;
 mod redis;
 mod rewind;
 mod tenants;

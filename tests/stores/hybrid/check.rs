@@ -80,6 +80,21 @@ async fn redis_counter_that_is_ahead_needs_a_durable_server() {
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
+async fn redis_counter_that_is_ahead_must_have_no_replica() {
+    let (site, replica) = (Site::new(), Site::new());
+    let _servers = tokio::join!(site.start(DURABLE), replica.start(VOLATILE));
+    replica.follow(site.port.number()).await;
+    until("the replica is attached", async || site.info("connected_slaves").await == 1).await;
+    let redis = site.store().hybrid(true);
+    redis.check().await.unwrap();
+
+    set_key(&site, HOUR).await;
+    assert_unsafe(redis.check().await, "ahead");
+    assert_fails(redis.check().await, ErrorKind::Unsafe, "asynchronous replica");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
 async fn redis_replica_is_refused() {
     let (site, primary) = (Site::new(), DeadPort::new());
     let _server = site.start(VOLATILE).await;

@@ -58,6 +58,18 @@ async fn huge_ranges_repeat_nothing_while_redis_keeps_losing_the_key() {
     tokio::join!(take_huge_ranges(&stores, &highest, |_| losses.get() < 200), lose);
 }
 
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn redis_counter_that_is_far_ahead_is_not_throttled() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    site.run::<()>(&["SET", "clock", &ahead(HOUR).to_string()]).await;
+    let store = site.store().hybrid(true).into();
+    assert_eq!(take(&store, 100_000).await.count().get(), 100_000);
+    // Without any limit, one request could put the counter another 16 s ahead.
+    assert_eq!(take(&store, u32::MAX).await.count().get(), 131_072);
+}
+
 async fn take(store: &Any, count: u32) -> Range<i64> {
     store.clone().values().oneshot(Count::new(count).unwrap()).await.unwrap()
 }

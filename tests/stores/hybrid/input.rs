@@ -93,3 +93,12 @@ fn stores_without_a_clock_can_only_be_plain() {
         assert_eq!(store.hybrid(true).unwrap_err().kind(), ErrorKind::Unsupported);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn server_that_withholds_time_is_denied_with_a_hint() {
+    let site = Site::new();
+    let _server = site.start(&["--rename-command", "TIME", ""]).await;
+    let error = fails_at_once(&site.store().hybrid(true), "INCRBY and TIME").await;
+    assert_eq!(error.kind(), ErrorKind::Denied);
+}

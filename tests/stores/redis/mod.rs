@@ -1,3 +1,5 @@
+mod faults;
+
 use std::time::Duration;
 
 use futures::future::try_join_all;
