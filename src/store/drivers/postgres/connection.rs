@@ -13,8 +13,8 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use tokio_postgres::{AsyncMessage, Client, Error, SimpleQueryMessage};
 
-use super::errors::{classify, is_unreplicated};
-use super::sql::Rows;
+use super::errors::{classify, code, is_unreplicated};
+use super::sql::{IS_STANDBY, Rows};
 use super::url::Config;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::failover::Credentials;
@@ -23,6 +23,14 @@ use crate::store::remote::net::{Address, Stream};
 
 /// How long a closing connection waits for its backend to end. One that is alive takes far less.
 pub(super) const LINGER: Duration = Duration::from_millis(500);
+
+/// The time limits of one transaction. The client enforces `reply`, and the server the others.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) reply: Duration,
+    pub(super) statement: Duration,
+    pub(super) lock: Duration,
+}
 
 pub(super) struct Connection {
     client: Client,
@@ -87,28 +95,46 @@ impl Connection {
 
     /// Runs `sql` and commits it durably.
     ///
-    /// It all goes in one simple query, which is one transaction. So a client that stalls cannot
-    /// hold a row's lock, and there is no prepared statement or setting for a pooler to pass on.
-    pub(super) async fn commit(
-        &mut self,
-        sql: &str,
-        limit: Duration,
-        lock_limit: Duration,
-    ) -> Result<Rows, Failure> {
-        // At a stricter level, concurrent updates fail. `client_min_messages` could hide the warning
-        // that is looked for below.
+    /// Everything is sent as one simple query, which is one transaction. So a client that stalls
+    /// cannot hold a row's lock, and no prepared statement or setting stays in a pooler's session.
+    pub(super) async fn commit(&mut self, sql: &str, limits: Limits) -> Result<Rows, Failure> {
+        self.is_busy = true;
+        let reply = timeout(limits.reply, self.transaction(sql, limits)).await;
+        let result = reply.map_err(|_| Failure::timeout("reply", limits.reply))?;
+        self.is_busy = false;
+        result
+    }
+
+    async fn transaction(&mut self, sql: &str, limits: Limits) -> Result<Rows, Failure> {
+        // At a stricter isolation level, concurrent updates fail. `client_min_messages` could hide
+        // the warning that `is_unreplicated` looks for.
         let millis = |limit: Duration| limit.as_millis().clamp(1, i32::MAX as u128);
-        let sql = format!(
+        let query = format!(
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; \
              SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
              SET LOCAL client_min_messages = warning; {sql}",
-            millis(limit),
-            millis(lock_limit),
+            millis(limits.statement),
+            millis(limits.lock),
         );
-        self.is_busy = true;
-        let reply = timeout(limit, self.query(&sql)).await;
-        let (result, notices) = reply.map_err(|_| Failure::timeout("reply", limit))?;
-        self.is_busy = false;
+        let failure = match self.rows(&query).await {
+            Err(failure) if failure.spares_connection() => failure,
+            result => return result,
+        };
+        // An error leaves an explicit transaction open, unless it came from the commit itself.
+        if sql.starts_with("BEGIN") {
+            self.rows("ROLLBACK").await?;
+        }
+        // A standby that lags may lack the table, or a column or permission that the primary has.
+        let is_about_schema = code(&failure).is_some_and(|code| code.code().starts_with("42"));
+        if is_about_schema && self.rows(IS_STANDBY).await? == [["t"]] {
+            let what = "it is a read-only standby; list the primary in the URL";
+            return Err(Failure::new(Fault::Unavailable, what));
+        }
+        Err(failure)
+    }
+
+    async fn rows(&mut self, sql: &str) -> Result<Rows, Failure> {
+        let (result, notices) = self.query(sql).await;
         if let Some(warning) = notices.into_iter().find(is_unreplicated) {
             let what = "the commit may not have reached the synchronous standby";
             return Err(Failure::new(Fault::Unavailable, what).because(warning));
@@ -170,16 +196,14 @@ fn may_be_due_to_tls(error: &Error) -> bool {
         || error.source().and_then(|source| source.downcast_ref()).is_some_and(is_refused)
 }
 
-/// The failure of a login. The server's message repeats the names of the user and the database.
+/// Converts a failed login. The server's message repeats the names of the user and the database,
+/// which contain the password if the URL is malformed.
 fn refusal(config: &Config, error: Error, what: String) -> Failure {
-    match error.code().filter(|_| config.may_hide_password()).map(|code| code.code().to_owned()) {
+    let refused =
+        error.as_db_error().and_then(|it| Some((it.code(), config.redact(it.message())?)));
+    match refused.map(|(code, message)| format!("{what} (SQLSTATE {}): {message}", code.code())) {
+        Some(what) => Failure::new(classify(error, "").fault, what),
         None => classify(error, what),
-        Some(code) => {
-            let why = "the name of the user or the database may hold a password";
-            let what =
-                format!("{what} (SQLSTATE {code}); the server's message is withheld, as {why}");
-            Failure::new(classify(error, "").fault, what)
-        }
     }
 }
 

@@ -1,8 +1,10 @@
-//! Judges what the server and the client report.
+//! Classifies the errors of the server and of the client library.
 
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, Severity, SqlState};
+use tower::timeout::error::Elapsed;
 
+use super::scheduler::Cause;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault, io_cause};
 
@@ -12,18 +14,50 @@ pub(super) fn classify(error: Error, what: impl Into<String>) -> Failure {
         None if error.is_closed() || io_cause(&error).is_some() => {
             return Failure::connection("connection failed", error);
         }
-        // The client's own complaints: a missing password, or TLS that the server lacks.
+        // Errors of the client library: a missing password, or TLS that the server lacks.
         None => Fault::Permanent(ErrorKind::Config),
     };
     Failure::new(fault, what.into()).because(error)
 }
 
 pub(super) fn code(failure: &Failure) -> Option<&SqlState> {
-    failure.source::<Error>()?.code()
+    db_error(failure).map(DbError::code)
 }
 
-/// A commit whose wait for the standby is cancelled succeeds, with only this warning. Its text is
-/// translated and its code is generic, so it is known by the function that raises it.
+fn db_error(failure: &Failure) -> Option<&DbError> {
+    failure.source::<Error>()?.as_db_error()
+}
+
+/// Whether a `GRANT` on the table is missing. A row security policy gives the same code.
+pub(super) fn lacks_privilege(failure: &Failure) -> bool {
+    db_error(failure)
+        .is_some_and(|it| it.routine() == Some("aclcheck_error") && it.where_().is_none())
+}
+
+/// Tells the scheduler why a statement failed.
+pub(super) fn cause(failure: &Failure) -> Cause {
+    let Some(error) = db_error(failure) else {
+        return if failure.source::<Elapsed>().is_some() { Cause::NoReply } else { Cause::Common };
+    };
+    // An error has a context if it was raised for one row, for example in a trigger.
+    let has_context = error.where_().is_some();
+    match error.code().code() {
+        _ if error.parsed_severity() != Some(Severity::Error) => Cause::Common,
+        // Only the parser adds a position, and it locks the table but no partition or row.
+        "55P03" if error.position().is_some() && !has_context => Cause::TableLock,
+        "55P03" | "40P01" => Cause::Lock,
+        "57014" => Cause::Slow,
+        "42501" if failure.spares_connection() => Cause::Row,
+        _ if has_context => Cause::Row,
+        "42P01" => Cause::Common,
+        _ if !failure.spares_connection() => Cause::Common,
+        code if code.starts_with("42") || code.starts_with("0A") => Cause::Rejected,
+        _ => Cause::Row,
+    }
+}
+
+/// A commit whose wait for the standby is cancelled succeeds, with only this warning. The text may be
+/// translated and the code is generic, so it is recognised by the function that raises it.
 pub(super) fn is_unreplicated(notice: &DbError) -> bool {
     notice.routine() == Some("SyncRepWaitForLSN")
         || notice.message().contains("synchronous replication")
@@ -37,8 +71,10 @@ fn fault(error: &DbError) -> Fault {
         // PgBouncer gives all its errors the code 08P01.
         ("08", _) if says(&["authentication failed", "no such user"]) => ErrorKind::Denied,
         ("08", _) if says(&["no such", "SSL required", "unsupported startup"]) => ErrorKind::Config,
-        (_, "55P03") => return Fault::Locked,
-        // Connection, rollback, resources, operator, system; a standby, and a session's time limits.
+        // A lock timeout, a deadlock or a statement timeout. The server itself is working.
+        (_, "55P03" | "40P01" | "57014") if !ends_session => return Fault::Locked,
+        // The classes are: connection, rollback, resources, operator intervention and system. The
+        // codes are: a read-only transaction, and two time limits of a session.
         ("08" | "40" | "53" | "57" | "58", _) | (_, "25006" | "25P03" | "25P04") => {
             return if ends_session { Fault::Disconnected } else { Fault::Unavailable };
         }

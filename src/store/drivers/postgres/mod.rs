@@ -1,17 +1,19 @@
-// Each module imports only from those below it.
-mod row;
-mod transaction;
+//! The PostgreSQL store.
+//!
+//! `row` and `check` turn each operation into requests. The `pool` of a server passes them to its
+//! `scheduler`, which decides what is sent together, and `wire` sends the resulting statements.
 
-mod dispatch;
-
-mod queue;
-
-mod batch;
+mod check;
 mod connection;
-
 mod errors;
+mod pool;
+mod row;
+mod scheduler;
 mod sql;
 mod url;
+mod wire;
+
+use std::num::NonZeroUsize;
 
 pub(crate) use self::row::Row;
 use self::sql::Table;
@@ -83,7 +85,7 @@ impl<T> Postgres<T> {
     /// than 63 bytes, or has a NUL character.
     pub fn table(mut self, schema: &str, name: &str) -> Result<Self, Error> {
         let table = Table::new(schema, name).map_err(|failure| failure.at(Row::STORE))?;
-        self.backend.counter.table = table;
+        self.backend.counter.id.table = table;
         Ok(self)
     }
 
@@ -92,6 +94,21 @@ impl<T> Postgres<T> {
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
         self.backend.counter.is_hybrid = hybrid;
+        self
+    }
+
+    /// Sets the most connections to each server. The default is 8.
+    ///
+    /// Connections are opened as they are needed. One that is idle for 30 s is closed, unless it
+    /// is the last. With fewer connections, requests wait longer and share larger statements.
+    ///
+    /// The returned store no longer shares connections with its earlier clones, so call this before
+    /// [`sequence`](Self::sequence).
+    #[must_use]
+    pub fn max_connections(mut self, max: NonZeroUsize) -> Self {
+        self.backend.counter.max_connections = max.get();
+        // This replaces the pools, which keep the limit that they started with.
+        self.backend.cluster.change_credentials(|_| {});
         self
     }
 

@@ -1,30 +1,33 @@
 //! The operations on a counter's row.
 
 use std::fmt;
-use std::sync::Arc;
 
 use tokio_postgres::error::SqlState;
 
-use super::batch::{MAX_HYBRID_COUNT, MAX_JOBS, Share};
-use super::dispatch::Dispatcher;
 use super::errors::code;
-use super::sql::{self, Rows, Step, Table};
-use super::transaction::{Contention, Server};
+use super::pool::{self, Pool};
+use super::scheduler::{MAX_HYBRID_COUNT, Operation};
+use super::sql::{IS_STANDBY, Increment, RowId, Rows, Table};
 use super::url::Config;
+use super::{check, wire};
 use crate::Count;
-use crate::store::error::ErrorKind;
+use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::{Failure, Fault};
-use crate::store::hybrid;
-use crate::store::remote::Counter;
+use crate::store::remote::failover::Cluster;
+use crate::store::remote::{At, Counter};
 use crate::store::values::Block;
-use crate::util::sync::Mutex;
+
+/// Each connection is a process on the server, which allows 100 by default.
+const MAX_CONNECTIONS: usize = 8;
+
+const IF_LOST: &str = "if the counter ever existed, call `raise_to` after `create`, with the \
+                       highest value in your data";
 
 #[derive(Clone)]
 pub(crate) struct Row {
-    name: Arc<str>,
-    pub(super) table: Table,
-    pub(crate) is_hybrid: bool,
-    contention: Arc<Mutex<Contention>>,
+    pub(super) id: RowId,
+    pub(super) is_hybrid: bool,
+    pub(super) max_connections: usize,
 }
 
 impl Row {
@@ -33,80 +36,82 @@ impl Row {
             let what = format!("bad counter name {name:?}: text cannot hold a NUL character");
             return Err(Failure::config(what));
         }
-        Ok(Self {
-            name: name.into(),
-            table: Table::OnPath,
-            is_hybrid: false,
-            contention: Arc::default(),
-        })
+        let id = RowId { table: Table::OnPath, name: name.into() };
+        Ok(Self { id, is_hybrid: false, max_connections: MAX_CONNECTIONS })
     }
 
-    /// The one row of a reply, with the counter's value from its first column.
-    fn read(
+    /// Runs `sql` in a transaction of its own, and commits it durably.
+    pub(super) async fn run(&self, at: &At<Self>, sql: impl Into<String>) -> Result<Rows, Failure> {
+        pool::run(at, self.max_connections, Operation::Command(sql.into())).await
+    }
+
+    pub(super) fn increment(&self, count: Count) -> Increment {
+        Increment { row: self.id.clone(), count: count.into(), is_hybrid: self.is_hybrid }
+    }
+
+    /// Returns the counter's value, and the floor that the server's clock gives a hybrid counter.
+    pub(super) async fn read(&self, at: &At<Self>) -> Result<(i64, i64), Failure> {
+        // The second query gives a row even if a standby has not received the counter yet.
+        let sql = format!("{}; {IS_STANDBY}", self.id.read());
+        let mut rows = self.run(at, sql).await.map_err(|it| self.explain("read", it))?;
+        if rows.pop().is_some_and(|columns| columns == ["t"]) {
+            return Err(check::read_only(at));
+        }
+        let clock = rows.first().and_then(|columns| columns.get(1)?.parse().ok());
+        Ok((self.value(&rows)?, clock.unwrap_or(0)))
+    }
+
+    /// Runs `sql`, which contains [`RowId::read_before`]. Returns the row's value before the update,
+    /// if it had one, and its value afterwards.
+    pub(super) async fn update(
         &self,
+        at: &At<Self>,
         verb: &str,
-        reply: Result<Rows, Failure>,
-    ) -> Result<(i64, Vec<String>), Failure> {
-        let Self { name, .. } = self;
-        let mut rows = reply.map_err(|failure| self.explain(verb, failure))?;
-        let missing = || format!("no counter is named {name:?}; `create` makes one");
-        let row = rows.pop().ok_or_else(|| Failure::counter(ErrorKind::NoCounter, missing()))?;
-        let last = row.first().and_then(|last| last.parse().ok()).filter(|_| rows.is_empty());
-        let bad = || format!("the counter {name:?} is not one row with an integer");
-        Ok((last.ok_or_else(|| Failure::counter(ErrorKind::BadCounter, bad()))?, row))
+        sql: String,
+    ) -> Result<(Option<i64>, i64), Failure> {
+        let rows = self.run(at, sql).await.map_err(|it| self.explain(verb, it))?;
+        wire::read_update(&self.id, rows)?.ok_or_else(|| self.missing())
     }
 
+    fn value(&self, rows: &Rows) -> Result<i64, Failure> {
+        let failure = || if rows.is_empty() { self.missing() } else { wire::bad_counter(&self.id) };
+        wire::only_value(rows).ok_or_else(failure)
+    }
+
+    fn missing(&self) -> Failure {
+        let what = format!("no counter is named {:?}; `create` makes one; {IF_LOST}", self.id.name);
+        Failure::counter(ErrorKind::NoCounter, what)
+    }
+
+    /// Says what an error from the server means for this counter.
     fn explain(&self, verb: &str, failure: Failure) -> Failure {
-        let table = &self.table;
+        let RowId { table, name } = &self.id;
         match (failure.fault, table) {
-            (Fault::Counter(ErrorKind::NoCounter), Table::OnPath) => failure.saying(
+            _ if code(&failure).is_none() => failure,
+            (Fault::Counter(ErrorKind::NoCounter), Table::OnPath) => failure.saying(format!(
                 "the table `counters` is missing from the search path; if it is in another schema, \
-                 name that with `table`, and only if there is none yet, call `create`",
-            ),
-            (Fault::Counter(ErrorKind::NoCounter), _) => {
-                failure.saying(format!("the table {table} is missing; `create` makes it"))
-            }
-            (Fault::Counter(_), _) => failure.saying(format!("cannot {verb} {:?}", self.name)),
+                 name that with `table`, and only if there is none yet, call `create`; {IF_LOST}",
+            )),
+            (Fault::Counter(ErrorKind::NoCounter), _) => failure
+                .saying(format!("the table {table} is missing; `create` makes it; {IF_LOST}")),
+            (Fault::Counter(_), _) => failure.saying(format!("cannot {verb} {name:?}")),
             _ => failure,
         }
-    }
-
-    /// Fails if another search path would lead to another counter of this name. Behind a pooler,
-    /// any client can leave its own in the session.
-    async fn check_is_unambiguous(&self, server: &Server) -> Result<(), Failure> {
-        let mut holders = Vec::new();
-        for schema in server.commit(sql::SCHEMAS).await?.concat() {
-            match server.commit(&Table::new(&schema, "counters")?.inspect(&self.name)).await {
-                Ok(rows) if !rows.is_empty() => holders.push(schema),
-                Err(failure) if !matches!(failure.fault, Fault::Counter(_)) => return Err(failure),
-                // A table that cannot be read gives no values either.
-                _ => {}
-            }
-            if let [a, b] = &holders[..] {
-                let what = format!(
-                    "the schemas {a:?} and {b:?} both hold the counter {:?}, and the search path \
-                     picks one; name the right one with `table`",
-                    self.name,
-                );
-                return Err(Failure::counter(ErrorKind::Unsafe, what));
-            }
-        }
-        Ok(())
     }
 }
 
 impl Counter for Row {
     const STORE: &'static str = "PostgreSQL";
     type Config = Config;
-    type State = Dispatcher;
+    type State = Pool;
 
     fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
-        f.field("name", &self.name).field("table", &format_args!("{}", self.table));
-        f.field("hybrid", &self.is_hybrid);
+        f.field("name", &self.id.name).field("table", &format_args!("{}", self.id.table));
+        f.field("hybrid", &self.is_hybrid).field("max_connections", &self.max_connections);
     }
 
     fn sequence(&self, name: &str) -> Result<Self, Failure> {
-        Ok(Self { table: self.table.clone(), is_hybrid: self.is_hybrid, ..Self::new(name)? })
+        Ok(Self { id: RowId { table: self.id.table.clone(), ..Self::new(name)?.id }, ..*self })
     }
 
     fn is_hybrid(&self) -> bool {
@@ -117,75 +122,47 @@ impl Counter for Row {
         self.is_hybrid = is_hybrid;
     }
 
-    async fn advance(&self, server: &Server, mut count: Count) -> Result<Block, Failure> {
-        let Self { name, table, is_hybrid, .. } = self.clone();
-        if is_hybrid {
+    async fn advance(&self, at: &At<Self>, mut count: Count) -> Result<Block, Failure> {
+        if self.is_hybrid {
             count = count.min(const { Count::new(MAX_HYBRID_COUNT).unwrap() });
         }
-        let step = Step { name, count: count.into(), is_hybrid };
-        let sql = table.advance(&step);
-        let reply = server
-            .commit_shared(&sql, Some(Share { table, step, max_jobs: MAX_JOBS }), &self.contention)
-            .await;
-        Ok(Block::ending_at(self.read("advance", reply)?.0, count))
+        let operation = Operation::Advance(self.increment(count));
+        let reply = pool::run(at, self.max_connections, operation).await;
+        Ok(Block::ending_at(self.value(&reply.map_err(|it| self.explain("advance", it))?)?, count))
     }
 
-    async fn current(&self, server: &Server) -> Result<i128, Failure> {
-        let reply = server.commit(&self.table.inspect(&self.name)).await;
-        Ok(self.read("read", reply)?.0.into())
+    async fn current(&self, at: &At<Self>) -> Result<i128, Failure> {
+        Ok(self.read(at).await?.0.into())
     }
 
-    async fn check(&self, server: &Server) -> Result<Option<i128>, Failure> {
-        let settings = server.commit(sql::SETTINGS).await?.concat();
-        let [is_read_only, has_fsync] =
-            [0, 1].map(|i| settings.get(i).is_some_and(|it| it == "on"));
-        if is_read_only {
-            server.state.close_idle(server.timeout);
-            let what = "it is read-only, as a standby is; list the primary in the URL";
-            return Err(Failure::new(Fault::Refused(ErrorKind::Unsafe), what));
-        }
-        if self.table == Table::OnPath {
-            self.check_is_unambiguous(server).await?;
-        }
-        let reply = server.commit(&self.table.inspect(&self.name)).await;
-        let (last, row) = self.read("read", reply)?;
-        if row.get(2).is_none_or(|may_update| may_update != "t") {
-            let what =
-                format!("this user may not update the table {}; grant it UPDATE", self.table);
-            return Err(Failure::counter(ErrorKind::Denied, what));
-        }
-        let clock = row[1].parse().unwrap_or(0);
-        let lead = last.saturating_sub(clock);
-        let floor = if self.is_hybrid { last.max(clock) } else { last };
-        let what = "fsync is off, so a crash can lose commits; turn it on";
-        match Failure::counter(ErrorKind::Unsafe, what) {
-            _ if has_fsync || self.is_hybrid && hybrid::protects(lead) => Ok(Some(floor.into())),
-            failure if self.is_hybrid => Err(hybrid::unprotected(lead, failure)),
-            failure => Err(failure),
-        }
+    async fn check(&self, at: &At<Self>) -> Result<Option<i128>, Failure> {
+        Ok(Some(check::counter(self, at).await?.into()))
     }
 
-    async fn create(&self, server: &Server) -> Result<(), Failure> {
-        /// What is said to the slower of two who create a table at once.
+    async fn check_nodes(&self, cluster: &Cluster<Config, Pool>) -> Result<(), Error> {
+        check::servers(self, cluster).await
+    }
+
+    async fn create(&self, at: &At<Self>) -> Result<(), Failure> {
+        /// The errors for the slower of two clients that create the table at the same time.
         const RACES: [SqlState; 3] =
             [SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_TABLE, SqlState::UNIQUE_VIOLATION];
         let failed_with = |result: &Result<_, _>, codes: &[SqlState]| {
             result.as_ref().err().and_then(code).is_some_and(|code| codes.contains(code))
         };
 
-        let insert = self.table.insert(&self.name);
-        let mut result = server.commit(&insert).await;
+        let insert = self.id.insert();
+        let mut result = self.run(at, &insert).await;
         if failed_with(&result, &[SqlState::UNDEFINED_TABLE]) {
-            result = server.commit(&format!("{}; {insert}", self.table.create())).await;
+            result = self.run(at, format!("{}; {insert}", self.id.table.create())).await;
         }
         if failed_with(&result, &RACES) {
-            result = server.commit(&insert).await;
+            result = self.run(at, &insert).await;
         }
         result.map(drop).map_err(|failure| self.explain("create", failure))
     }
 
-    async fn raise_to(&self, server: &Server, value: i64) -> Result<(), Failure> {
-        let reply = server.commit(&self.table.raise(&self.name, value)).await;
-        self.read("raise", reply).map(drop)
+    async fn raise_to(&self, at: &At<Self>, value: i64) -> Result<(), Failure> {
+        self.update(at, "raise", self.id.read_before(&self.id.raise(value))).await.map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! The statements. Users' text gets into them only here, and quoted.
+//! The SQL text. Names that come from users enter a statement only here, and are always quoted.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ const CLOCK: &str = "(extract(epoch FROM clock_timestamp()) * 262144000)::bigint
 /// A reply's rows and columns, as text. NULL is empty.
 pub(super) type Rows = Vec<Vec<String>>;
 
-/// A table's name, ready for a statement.
-#[derive(Clone, PartialEq, Eq)]
-pub(super) enum Table {
+/// A table's name, quoted for a statement.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Table {
     /// `counters`, wherever the session's search path finds it.
     OnPath,
     Qualified(Arc<str>),
@@ -24,7 +24,7 @@ pub(super) enum Table {
 impl Table {
     pub(super) fn new(schema: &str, name: &str) -> Result<Self, Failure> {
         let quote = |part: &str| {
-            // The server would cut a longer name short, and so could pick another table.
+            // The server would truncate a longer name, and could then pick another table.
             if !(1..=63).contains(&part.len()) || part.contains('\0') {
                 let rule = "it must have 1 to 63 bytes, and no NUL character";
                 return Err(Failure::config(format!("bad schema or table {part:?}: {rule}")));
@@ -34,71 +34,25 @@ impl Table {
         Ok(Self::Qualified(format!("{}.{}", quote(schema)?, quote(name)?).into()))
     }
 
-    /// Not `IF NOT EXISTS`, which looks only in the first schema of the search path. It would hide
-    /// a table in a later one, and with it the counter.
+    /// `IF NOT EXISTS` would look only in the first schema of the search path. The new table would
+    /// then hide a table in a later schema, and with it the counter.
     pub(super) fn create(&self) -> String {
         format!("CREATE TABLE {self} (name text PRIMARY KEY, last bigint NOT NULL)")
     }
 
-    pub(super) fn insert(&self, name: &str) -> String {
-        let name = escape_literal(name);
-        // A conflict would wait for whoever is updating the row.
-        let is_missing = format!("NOT EXISTS (SELECT FROM {self} WHERE name = {name})");
+    /// Lists the unlogged tables among this table, its partitions and, for a view, its base tables.
+    pub(super) fn unlogged_parts(&self) -> String {
         format!(
-            "INSERT INTO {self} (name, last) SELECT {name}, 0 WHERE {is_missing} \
-             ON CONFLICT (name) DO NOTHING"
+            "WITH RECURSIVE parts (id) AS (SELECT {}::regclass::oid UNION SELECT child FROM parts \
+             JOIN (SELECT inhparent, inhrelid FROM pg_catalog.pg_inherits UNION ALL \
+                 SELECT ev_class, refobjid FROM pg_catalog.pg_rewrite r JOIN pg_catalog.pg_depend \
+                 ON classid = r.tableoid AND objid = r.oid \
+                 WHERE ev_type = '1' AND refclassid = 'pg_catalog.pg_class'::regclass \
+             ) edges (parent, child) ON parent = id) \
+             SELECT id::regclass FROM parts JOIN pg_catalog.pg_class t ON t.oid = id \
+             WHERE relkind = 'r' AND relpersistence = 'u'",
+            escape_literal(&self.to_string()),
         )
-    }
-
-    /// Not an upsert, which would count from zero again if the row were lost.
-    pub(super) fn advance(&self, step: &Step) -> String {
-        let base = if step.is_hybrid { format!("GREATEST(last, {CLOCK})") } else { "last".into() };
-        self.update(&step.name, format_args!("{base} + {}", step.count))
-    }
-
-    /// It always writes. `WHERE last < value` would not wait for a higher value to reach the standby.
-    pub(super) fn raise(&self, name: &str, value: i64) -> String {
-        self.update(name, format_args!("GREATEST(last, {value})"))
-    }
-
-    fn update(&self, name: &str, last: fmt::Arguments<'_>) -> String {
-        let name = escape_literal(name);
-        format!("UPDATE {self} SET last = {last} WHERE name = {name} RETURNING last")
-    }
-
-    /// Advances those rows that are free and have room. It waits for no row, so it cannot deadlock.
-    /// No two steps may have the same name.
-    ///
-    /// For each row that exists, it gives the index of its step, the new value if there is one,
-    /// whether the row has room, and its last committed value.
-    pub(super) fn advance_all<'a>(&self, steps: impl Iterator<Item = &'a Step>) -> String {
-        let row = |(index, step): (usize, &Step)| {
-            format!(
-                "({index},{},{}::bigint,{})",
-                escape_literal(&step.name),
-                step.count,
-                step.is_hybrid
-            )
-        };
-        let asked = steps.enumerate().map(row).collect::<Vec<_>>().join(",");
-        let has_room = format!("t.last <= {} - asked.count", i64::MAX);
-        format!(
-            "WITH asked (i, name, count, hybrid) AS (VALUES {asked}), \
-             free AS (SELECT asked.* FROM asked JOIN {self} t USING (name) WHERE {has_room} \
-                 FOR NO KEY UPDATE OF t SKIP LOCKED), \
-             done AS (UPDATE {self} t \
-                 SET last = GREATEST(t.last, CASE WHEN free.hybrid THEN {CLOCK} END) + free.count \
-                 FROM free WHERE t.name = free.name RETURNING free.i, t.last) \
-             SELECT asked.i, done.last, {has_room}, t.last \
-             FROM asked JOIN {self} t USING (name) LEFT JOIN done ON done.i = asked.i"
-        )
-    }
-
-    /// Gives the row's value, the clock's floor, and whether this user may update the row.
-    pub(super) fn inspect(&self, name: &str) -> String {
-        let (table, name) = (escape_literal(&self.to_string()), escape_literal(name));
-        let may_update = format!("has_column_privilege({table}, 'last', 'UPDATE')");
-        format!("SELECT last, {CLOCK}, {may_update} FROM {self} WHERE name = {name}")
     }
 }
 
@@ -111,17 +65,113 @@ impl fmt::Display for Table {
     }
 }
 
-/// What to add to a row.
-#[derive(Clone)]
-pub(super) struct Step {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RowId {
+    pub(super) table: Table,
     pub(super) name: Arc<str>,
+}
+
+impl RowId {
+    pub(super) fn insert(&self) -> String {
+        let (table, name) = (&self.table, escape_literal(&self.name));
+        // A conflict would wait for any transaction that is updating the row.
+        let is_missing = format!("NOT EXISTS (SELECT FROM {table} WHERE name = {name})");
+        format!(
+            "INSERT INTO {table} (name, last) SELECT {name}, 0 WHERE {is_missing} \
+             ON CONFLICT (name) DO NOTHING"
+        )
+    }
+
+    /// Returns the row's value, and the floor of a hybrid counter.
+    pub(super) fn read(&self) -> String {
+        let (table, name) = (&self.table, escape_literal(&self.name));
+        format!("SELECT last, {CLOCK} FROM {table} WHERE name = {name}")
+    }
+
+    /// Reads the row and then runs `update`. If the update changes nothing, this shows whether the
+    /// row exists.
+    pub(super) fn read_before(&self, update: &str) -> String {
+        format!("{}; {update}", self.read())
+    }
+
+    /// It always writes. `WHERE last < value` would not wait for a higher value to reach the standby.
+    pub(super) fn raise(&self, value: i64) -> String {
+        self.update(format_args!("GREATEST(last, {value})"))
+    }
+
+    fn update(&self, last: fmt::Arguments<'_>) -> String {
+        let (table, name) = (&self.table, escape_literal(&self.name));
+        format!("UPDATE {table} SET last = {last} WHERE name = {name} RETURNING last")
+    }
+}
+
+/// What to add to a row.
+#[derive(Clone, Debug)]
+pub(crate) struct Increment {
+    pub(super) row: RowId,
     pub(super) count: u64,
     pub(super) is_hybrid: bool,
 }
 
-/// The server's `transaction_read_only` and `fsync`.
-pub(super) const SETTINGS: &str =
-    "SELECT current_setting('transaction_read_only'), current_setting('fsync')";
+impl Increment {
+    /// This is not an upsert, which would count from zero again if the row were lost.
+    pub(super) fn update(&self) -> String {
+        let base = if self.is_hybrid { format!("GREATEST(last, {CLOCK})") } else { "last".into() };
+        self.row.update(format_args!("{base} + {}", self.count))
+    }
+}
+
+/// Applies increments to one table. There must be at least one.
+///
+/// The reply has the columns (index of the increment, whether updated, value). Each row that exists
+/// appears with its old value, and each updated row appears again with its new value. If two names
+/// are spellings of one row, only one of them is updated.
+pub(super) fn update_all(increments: &[&Increment], skip_locked: bool) -> String {
+    let table = &increments[0].row.table;
+    let names: Vec<_> = increments.iter().map(|it| escape_literal(&it.row.name)).collect();
+    let value = |(index, (it, name)): (usize, (&&Increment, _))| {
+        format!(",({index},{name},{},{})", it.count, it.is_hybrid)
+    };
+    let values: String = increments.iter().zip(&names).enumerate().map(value).collect();
+    // With literals in every scan, the planner neither reads nor locks other partitions.
+    let is_named = format!("t.name IN ({})", names.join(","));
+    let wait = if skip_locked { "SKIP LOCKED" } else { "" };
+    // The first entry of `asked` gives the names the type and collation of the column. `IS TRUE`
+    // keeps the planner from making a second join, whose size it would underestimate. `locked`
+    // comes first so that `errors::cause` can recognise a lock on the whole table.
+    format!(
+        "WITH locked AS (SELECT name FROM {table} t WHERE {is_named} \
+             ORDER BY name FOR NO KEY UPDATE {wait}), \
+         asked (i, name, count, hybrid) AS \
+             (VALUES (NULL::int, (NULL::{table}).name, NULL::bigint, NULL::bool){values}), \
+         updated AS (UPDATE {table} t SET last = asked.count + \
+                 CASE WHEN asked.hybrid THEN GREATEST(t.last, {CLOCK}) ELSE t.last END \
+             FROM asked WHERE t.name = asked.name AND {is_named} \
+                 AND (t.name IN (SELECT name FROM locked)) IS TRUE RETURNING asked.i, t.last) \
+         SELECT i, true, last FROM updated UNION ALL \
+         SELECT asked.i, false, t.last FROM asked, {table} t WHERE t.name = asked.name AND {is_named}"
+    )
+}
+
+/// Runs `sql` with its deferred constraints, and undoes its effects. The commit still waits for the
+/// disk and for a synchronous standby, as the commit of a request does.
+pub(super) fn dry_run(sql: &str) -> String {
+    format!("BEGIN; SAVEPOINT s; {sql}; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK TO s; COMMIT")
+}
+
+pub(super) const IS_STANDBY: &str = "SELECT pg_is_in_recovery()";
+
+/// Whether the transaction is read-only, whether `fsync` is on, the database, and when the server
+/// started. The start time identifies a server, even behind a pooler or among copies of one cluster.
+pub(super) const SERVER: &str = "SELECT current_setting('transaction_read_only'), \
+    current_setting('fsync'), current_database(), extract(epoch FROM pg_postmaster_start_time())";
+
+/// The name of each attached physical standby, and `synchronous_standby_names`. The column
+/// `sync_state` is hidden from ordinary users.
+pub(super) const STANDBYS: &str = "SELECT r.application_name, \
+    current_setting('synchronous_standby_names') \
+    FROM pg_catalog.pg_stat_replication r JOIN pg_catalog.pg_stat_activity a USING (pid) \
+    WHERE a.datid IS NULL AND r.application_name NOT IN ('pg_basebackup', 'pg_receivewal')";
 
 /// The schemas in which this user could find a table `counters`.
 pub(super) const SCHEMAS: &str = "SELECT nspname FROM pg_catalog.pg_class t \

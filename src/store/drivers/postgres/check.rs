@@ -1,0 +1,236 @@
+//! What `check` verifies. It needs no permission that a request does not need.
+
+use std::sync::Arc;
+
+use super::pool::{self, Pool};
+use super::row::Row;
+use super::sql::{self, RowId, Table};
+use super::url::Config;
+use crate::Count;
+use crate::store::error::{Error, ErrorKind};
+use crate::store::failure::{Failure, Fault};
+use crate::store::hybrid;
+use crate::store::remote::failover::Cluster;
+use crate::store::remote::{At, Counter};
+use crate::util::sync::Mutex;
+
+/// The reply to [`sql::SERVER`].
+struct ServerInfo {
+    is_read_only: bool,
+    has_fsync: bool,
+    database: String,
+    started: String,
+}
+
+impl ServerInfo {
+    async fn read(row: &Row, at: &At<Row>) -> Result<Self, Failure> {
+        let columns = row.run(at, sql::SERVER).await?.concat().try_into();
+        let [read_only, fsync, database, started]: [String; 4] =
+            columns.map_err(|_| Failure::bad_reply("the server's settings cannot be read"))?;
+        Ok(Self { is_read_only: read_only == "on", has_fsync: fsync == "on", database, started })
+    }
+}
+
+fn not_safe(what: impl Into<String>) -> Failure {
+    Failure::counter(ErrorKind::Unsafe, what.into())
+}
+
+/// Refuses a read-only server. Its address may lead to the primary on the next connection.
+pub(super) fn read_only(at: &At<Row>) -> Failure {
+    pool::close_idle(&at.node);
+    let what = "it is read-only, as a standby is; list the primary in the URL";
+    Failure::new(Fault::Refused(ErrorKind::Unsafe), what)
+}
+
+/// Checks the counter on one server. Returns a number that every later value exceeds.
+pub(super) async fn counter(row: &Row, at: &At<Row>) -> Result<i64, Failure> {
+    let server = ServerInfo::read(row, at).await?;
+    if server.is_read_only {
+        return Err(read_only(at));
+    }
+    if row.id.table == Table::OnPath {
+        is_unambiguous(row, at).await?;
+    }
+    let (last, clock) = row.read(at).await?;
+    is_writable(row, at).await?;
+
+    let lead = last.saturating_sub(clock);
+    if !row.is_hybrid {
+        is_durable(row, at, &server).await?;
+        return Ok(last);
+    }
+    if !hybrid::protects(lead) {
+        is_durable(row, at, &server).await.map_err(|it| hybrid::unprotected(lead, it))?;
+        is_replicated(row, at).await.map_err(|it| hybrid::unprotected(lead, it))?;
+    }
+    Ok(last.max(clock))
+}
+
+/// Makes a request and undoes it, so that it meets the same policies, triggers and constraints.
+async fn is_writable(row: &Row, at: &At<Row>) -> Result<(), Failure> {
+    let RowId { table, name } = &row.id;
+    let request = row.id.read_before(&row.increment(Count::ONE).update());
+    match row.update(at, "advance", sql::dry_run(&request)).await {
+        Ok((Some(before), after)) if after <= before => Err(not_safe(format!(
+            "an update does not raise the counter {name:?}; remove the trigger or rule that resets it"
+        ))),
+        Err(failure) if super::errors::lacks_privilege(&failure) => {
+            Err(failure
+                .saying(format!("this user may not update the table {table}; grant it UPDATE")))
+        }
+        result => result.map(drop),
+    }
+}
+
+async fn is_durable(row: &Row, at: &At<Row>, server: &ServerInfo) -> Result<(), Failure> {
+    if !server.has_fsync {
+        return Err(not_safe("fsync is off, so a crash can lose commits; turn it on"));
+    }
+    match optional(row, at, &row.id.table.unlogged_parts()).await?.concat().first() {
+        Some(table) => Err(not_safe(format!(
+            "the table {table} is unlogged, so a crash empties it; run ALTER TABLE {table} SET LOGGED"
+        ))),
+        None => Ok(()),
+    }
+}
+
+async fn is_replicated(row: &Row, at: &At<Row>) -> Result<(), Failure> {
+    let rows = optional(row, at, sql::STANDBYS).await?;
+    let standbys: Vec<_> = rows.iter().filter_map(|columns| Some(&**columns.first()?)).collect();
+    let setting = rows.first().and_then(|columns| columns.get(1));
+    if setting.is_none_or(|setting| are_synchronous(&standbys, setting)) {
+        return Ok(());
+    }
+    Err(not_safe(
+        "an asynchronous standby is attached, so a failover can lose commits; add it to \
+         synchronous_standby_names, or detach it",
+    ))
+}
+
+/// Whether this value of `synchronous_standby_names` makes all of these standbys synchronous, or
+/// members of a quorum. Its forms are `a, b`, `[FIRST] 2 (a, b)` and `ANY 2 (a, b)`.
+fn are_synchronous(standbys: &[&str], setting: &str) -> bool {
+    let setting = setting.trim().to_lowercase();
+    let (method, list) = setting.split_once('(').unwrap_or(("1", &setting));
+    let names = || list.trim_end_matches(')').split(',').map(|it| it.trim().trim_matches('"'));
+    let is_listed = |standby: &&str| {
+        !list.is_empty() && names().any(|name| name == "*" || name == standby.to_lowercase())
+    };
+    // Of a priority list, only the first standbys are synchronous. A quorum has no such number.
+    let limit = method.trim_start_matches("first").trim().parse().unwrap_or(usize::MAX);
+    standbys.len() <= limit && standbys.iter().all(is_listed)
+}
+
+/// Runs a query that this user may not be allowed to run. In that case it returns no rows.
+async fn optional(row: &Row, at: &At<Row>, sql: &str) -> Result<sql::Rows, Failure> {
+    match row.run(at, sql).await {
+        Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => Ok(Vec::new()),
+        result => result,
+    }
+}
+
+/// Fails if another search path would lead to another counter of this name. Behind a pooler, any
+/// client can leave its own search path in the session.
+async fn is_unambiguous(row: &Row, at: &At<Row>) -> Result<(), Failure> {
+    let schemas = row.run(at, sql::SCHEMAS).await?.concat();
+    let (name, mut holders) = (&row.id.name, Vec::new());
+    for schema in schemas.iter().filter(|_| schemas.len() > 1) {
+        let id = RowId { table: Table::new(schema, "counters")?, name: name.clone() };
+        match row.run(at, id.read()).await {
+            Ok(rows) if !rows.is_empty() => holders.push(schema),
+            Err(failure) if !matches!(failure.fault, Fault::Counter(_)) => return Err(failure),
+            // A table that cannot be read gives no values either.
+            _ => {}
+        }
+        if let [a, b] = &holders[..] {
+            return Err(not_safe(format!(
+                "the schemas {a:?} and {b:?} both hold the counter {name:?}, and the search path \
+                 picks one; name the right one with `table`",
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// One address of the URL.
+struct Listed {
+    address: String,
+    /// The database's name in the URL. A pooler can map it to another name.
+    database: Option<String>,
+    /// `None` if the server did not answer.
+    info: Option<ServerInfo>,
+}
+
+/// Fails if a failover between the listed servers could lead to another counter.
+pub(super) async fn servers(row: &Row, cluster: &Cluster<Config, Pool>) -> Result<(), Error> {
+    let listed = Arc::new(Mutex::new(Vec::new()));
+    let visit = |at: At<Row>| {
+        let (row, listed) = (row.clone(), listed.clone());
+        let database = at.config.client.get_dbname().filter(|it| !it.is_empty());
+        let database = database.or(at.config.client.get_user()).map(str::to_owned);
+        let index = listed.lock().len();
+        listed.lock().push(Listed { address: format!("{:#}", at.address), database, info: None });
+        async move {
+            // Requests would fail over from a server that fails here, so that is no error.
+            let info = ServerInfo::read(&row, &at).await.ok();
+            if info.as_ref().is_some_and(|info| info.is_read_only) {
+                pool::close_idle(&at.node);
+            }
+            listed.lock()[index].info = info;
+            Ok(())
+        }
+    };
+    cluster.survey(visit).await?;
+    compare(&listed.lock()).map_err(|failure| failure.at(Row::STORE))
+}
+
+/// No message shows the name of a database, which may contain a password if the URL is malformed.
+fn compare(listed: &[Listed]) -> Result<(), Failure> {
+    let answered = || listed.iter().filter_map(|it| Some((it, it.info.as_ref()?)));
+    for ((a, first), b) in answered().flat_map(|a| listed.iter().map(move |b| (a, b))) {
+        let both = format!("{} and {}", a.address, b.address);
+        let is_same_database = match &b.info {
+            Some(second) => first.database == second.database,
+            None => answered().any(|(other, _)| other.database == b.database),
+        };
+        if !is_same_database {
+            return Err(not_safe(format!(
+                "the URL names different databases at {both}, and each would have its own counter; \
+                 name the same database for every server"
+            )));
+        }
+        let is_other_primary = |it: &ServerInfo| !it.is_read_only && it.started != first.started;
+        if !first.is_read_only && b.info.as_ref().is_some_and(is_other_primary) {
+            return Err(not_safe(format!(
+                "{both} are different servers that both accept writes, so a failover would repeat \
+                 values; list only one primary and its standbys"
+            )));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::are_synchronous;
+
+    #[test]
+    fn standbys_are_synchronous_if_listed_and_not_spare() {
+        for (standbys, setting, expected) in [
+            (&["a"][..], "", false),
+            (&[""], "", false),
+            (&["a"], "*", true),
+            (&["a"], "b", false),
+            (&["A b"], r#"c, "a B""#, true),
+            (&["a", "b"], "*", false),
+            (&["a", "b"], "a, b", false),
+            (&["a", "b"], "2 (a, b)", true),
+            (&["a", "b"], "FIRST 1 (a, b)", false),
+            (&["a", "b"], "first 2(*)", true),
+            (&["a", "b"], "ANY 1 (a, b)", true),
+            (&["a", "c"], "ANY 1 (a, b)", false),
+        ] {
+            assert_eq!(are_synchronous(standbys, setting), expected, "{standbys:?}, {setting}");
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! One server's connections, and the tasks that run the scheduler's statements on them.
+//!
+//! A connection in use belongs to a task and not to a caller, so a cancelled call never closes a
+//! connection. A task takes a statement only when it has a connection. All requests that have
+//! arrived by then can therefore share the statement.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::connection::{Connection, LINGER};
+use super::scheduler::{Caller, Operation, Reply, Scheduler, Statement};
+use super::url::Config;
+use super::wire;
+use crate::store::failure::{Failure, Fault};
+use crate::store::remote::failover::{Attempt, Node};
+use crate::util::sync::{Mutex, MutexGuard};
+
+/// A connection that is idle for this long is closed, unless it is the last one.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// After a connection has failed twice in a row, each further connect waits a little longer. The
+/// limit keeps the rate of connects independent of the number of waiting requests.
+const CONNECT_PAUSE_STEP: Duration = Duration::from_millis(25);
+const LONGEST_CONNECT_PAUSE: Duration = Duration::from_millis(200);
+
+type Server = Node<Config, Pool>;
+type Sender = oneshot::Sender<Reply>;
+
+impl Caller for Sender {
+    fn has_cancelled(&self) -> bool {
+        self.is_closed()
+    }
+}
+
+/// The first request sets it up, because only a request knows `max_connections`.
+#[derive(Default)]
+pub(crate) struct Pool(OnceLock<Mutex<State>>);
+
+struct State {
+    scheduler: Scheduler<Sender>,
+    max_connections: usize,
+    /// All times are measured from this instant.
+    created: Instant,
+    /// Each connection with the time when it became idle, oldest first.
+    idle: VecDeque<(Pooled, Duration)>,
+    counts: Counts,
+    connect_at: Duration,
+    connect_pause: Duration,
+    /// The one task that calls `dispatch` later, and when it does. Dropping the set aborts the task.
+    timer: Option<(Duration, JoinSet<()>)>,
+    /// Since when a statement has been ready without any task making progress.
+    stalled_since: Option<Duration>,
+    longest_timeout: Duration,
+}
+
+#[derive(Default)]
+struct Counts {
+    /// Includes connections that are being opened or closed.
+    connections: Count,
+    /// Tasks that were spawned to take an idle connection, and have not run yet.
+    starting: Count,
+    connecting: Count,
+    executing: Count,
+}
+
+/// Counts its clones. A task that is dropped with its runtime thus needs no lock to be uncounted.
+#[derive(Clone, Default)]
+struct Count(Arc<()>);
+
+impl Count {
+    fn get(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}
+
+struct Pooled {
+    connection: Connection,
+    is_reused: bool,
+    counted: Count,
+}
+
+/// Queues an operation on the attempt's server, and waits for the reply.
+pub(super) async fn run(
+    at: &Attempt<Config, Pool>,
+    max_connections: usize,
+    operation: Operation,
+) -> Reply {
+    let (sender, reply) = oneshot::channel();
+    {
+        let mut state = at.state.0.get_or_init(|| Mutex::new(State::new(max_connections))).lock();
+        let now = state.created.elapsed();
+        state.longest_timeout = state.longest_timeout.max(at.timeout);
+        state.scheduler.submit(operation, at.timeout, sender, now);
+        state.reset_if_stalled(now);
+        dispatch(&at.node, state);
+    }
+    let dropped = |_| Failure::new(Fault::Stale, "the runtime of the connection has shut down");
+    reply.await.map_err(dropped)?
+}
+
+/// Closes the idle connections, so that the next request connects again.
+pub(super) fn close_idle(server: &Arc<Server>) {
+    let mut state = lock(server);
+    let (idle, limit) = (std::mem::take(&mut state.idle), state.longest_timeout);
+    drop(state);
+    idle.into_iter().for_each(|(pooled, _)| close(server, pooled, limit));
+}
+
+fn lock(server: &Server) -> MutexGuard<'_, State> {
+    server.state.0.get().expect("a request has set up the pool").lock()
+}
+
+impl State {
+    fn new(max_connections: usize) -> Self {
+        Self {
+            scheduler: Scheduler::new(max_connections),
+            max_connections,
+            created: Instant::now(),
+            idle: VecDeque::new(),
+            counts: Counts::default(),
+            connect_at: Duration::ZERO,
+            connect_pause: Duration::ZERO,
+            timer: None,
+            stalled_since: None,
+            longest_timeout: Duration::ZERO,
+        }
+    }
+
+    /// Resets the pool if its tasks have stopped running. Every step of a task has a time limit,
+    /// but a task on a runtime that nobody polls stays counted forever.
+    fn reset_if_stalled(&mut self, now: Duration) {
+        let longest_step = self.longest_timeout.saturating_mul(2).saturating_add(2 * LINGER);
+        if self.stalled_since.take_if(|since| now - *since > longest_step).is_some() {
+            self.counts = Counts::default();
+            self.idle.clear();
+        }
+    }
+
+    /// When the oldest idle connection is due to close.
+    fn idle_deadline(&self) -> Option<Duration> {
+        let is_last = self.idle.len() + self.counts.executing.get() == 1;
+        self.idle.front().filter(|_| !is_last).map(|(_, since)| *since + IDLE_TIMEOUT)
+    }
+
+    fn delay_next_connect(&mut self, timeout: Duration) {
+        // A longer pause would look as if the server had stopped answering.
+        self.connect_at = self.created.elapsed() + self.connect_pause.min(timeout / 4);
+        self.connect_pause = LONGEST_CONNECT_PAUSE.min(self.connect_pause + CONNECT_PAUSE_STEP);
+    }
+
+    fn set_timer(&mut self, server: &Arc<Server>, at: Option<Duration>, now: Duration) {
+        // A timer that is overdue may be on a runtime that nobody polls.
+        self.timer.take_if(|(set, _)| at.is_none_or(|at| *set > at || *set <= now));
+        if let (Some(at), None) = (at, &self.timer) {
+            let (server, mut task) = (Arc::downgrade(server), JoinSet::new());
+            task.spawn(async move {
+                sleep(at.saturating_sub(now)).await;
+                server.upgrade().inspect(|server| dispatch(server, lock(server)));
+            });
+            self.timer = Some((at, task));
+        }
+    }
+}
+
+/// Starts whatever is due. Every change of the state ends with a call of this function.
+fn dispatch(server: &Arc<Server>, mut state: MutexGuard<'_, State>) {
+    let now = state.created.elapsed();
+    let mut expired = Vec::new();
+    while state.idle_deadline().is_some_and(|deadline| deadline <= now) {
+        expired.extend(state.idle.pop_front());
+    }
+
+    let ready = state.scheduler.ready(now);
+    state.stalled_since = ready.map(|_| state.stalled_since.unwrap_or(now));
+    let Counts { connections, starting, connecting, .. } = &state.counts;
+    let (mut start, mut connect_at) = (None, None);
+    if let Some(limit) = ready.filter(|_| starting.get() == 0) {
+        // One connect at a time is enough: all waiting requests share its result.
+        let may_connect = connecting.get() == 0 && connections.get() < state.max_connections;
+        if !state.idle.is_empty() {
+            start = Some(Start::Idle(starting.clone()));
+        } else if may_connect && now < state.connect_at {
+            connect_at = Some(state.connect_at);
+        } else if may_connect {
+            let (connecting, counted) = (connecting.clone(), connections.clone());
+            start = Some(Start::Connect { connecting, counted, limit });
+            state.stalled_since = Some(now);
+        }
+    }
+    let wake_at = [state.scheduler.wake_at(), state.idle_deadline(), connect_at];
+    state.set_timer(server, wake_at.into_iter().flatten().min(), now);
+
+    // A runtime that is shutting down drops a new task at once, and `Runner::drop` takes the lock.
+    let limit = state.longest_timeout;
+    drop(state);
+    expired.into_iter().for_each(|(pooled, _)| close(server, pooled, limit));
+    if start.is_some() {
+        tokio::spawn(Runner { server: server.clone(), start, is_finished: false }.run());
+    }
+}
+
+/// The connection stays counted until its process on the server has ended.
+fn close(server: &Arc<Server>, pooled: Pooled, limit: Duration) {
+    let server = Arc::downgrade(server);
+    tokio::spawn(async move {
+        pooled.connection.close(limit).await;
+        drop(pooled.counted);
+        server.upgrade().inspect(|server| dispatch(server, lock(server)));
+    });
+}
+
+/// How a runner gets its connection.
+enum Start {
+    Idle(Count),
+    Connect { connecting: Count, counted: Count, limit: Duration },
+}
+
+/// A task that sends statements on one connection until none is ready.
+struct Runner {
+    server: Arc<Server>,
+    start: Option<Start>,
+    is_finished: bool,
+}
+
+impl Runner {
+    async fn run(mut self) {
+        let mut next = match self.start.take() {
+            None => None,
+            Some(Start::Idle(starting)) => {
+                let mut state = lock(&self.server);
+                drop(starting);
+                let pooled = state.idle.pop_back().map(|(pooled, _)| pooled);
+                self.take(state, pooled)
+            }
+            // Boxed, or every runner would be as large as a handshake.
+            Some(Start::Connect { connecting, counted, limit }) => {
+                Box::pin(self.connect(connecting, counted, limit)).await
+            }
+        };
+        while let Some(work) = next {
+            next = self.execute(work).await;
+        }
+        self.is_finished = true;
+    }
+
+    /// Takes the next statement for a connection, or else makes the connection idle.
+    fn take(&self, mut state: MutexGuard<'_, State>, pooled: Option<Pooled>) -> Option<Work> {
+        let (now, mut work) = (state.created.elapsed(), None);
+        state.stalled_since = None;
+        // A task may run again after the pool was reset, for example if the process was paused.
+        let is_counted = |it: &Pooled| Arc::ptr_eq(&it.counted.0, &state.counts.connections.0);
+        if let Some(pooled) = pooled.filter(is_counted) {
+            match state.scheduler.next(now) {
+                Some(statement) => work = Some((pooled, statement, state.counts.executing.clone())),
+                None => state.idle.push_back((Pooled { is_reused: true, ..pooled }, now)),
+            }
+        }
+        dispatch(&self.server, state);
+        work
+    }
+
+    /// If this fails and no other connection is open, all waiting requests fail with it.
+    async fn connect(&self, connecting: Count, counted: Count, limit: Duration) -> Option<Work> {
+        let Node { address, config, credentials, .. } = &*self.server;
+        let opened = timeout(limit, Connection::open(address, config, credentials)).await;
+        let mut state = lock(&self.server);
+        drop(connecting);
+        let failure = match opened.unwrap_or_else(|_| Err(address.silence(limit))) {
+            Ok(connection) => {
+                return self.take(state, Some(Pooled { connection, is_reused: false, counted }));
+            }
+            Err(failure) => failure,
+        };
+        drop(counted);
+        let mut callers = Vec::new();
+        if state.idle.len() + state.counts.executing.get() == 0 {
+            callers = state.scheduler.drain();
+        } else {
+            state.connect_pause = LONGEST_CONNECT_PAUSE;
+        }
+        state.delay_next_connect(limit);
+        self.take(state, None);
+        callers.into_iter().for_each(|caller| _ = caller.send(Err(failure.clone())));
+        None
+    }
+
+    async fn execute(&self, (mut pooled, statement, executing): Work) -> Option<Work> {
+        let limit = statement.timeout;
+        let is_reused = std::mem::replace(&mut pooled.is_reused, true);
+        let result = wire::execute(&mut pooled.connection, &statement).await;
+        let result = result.map_err(|(cause, failure)| (cause, failure.on_connection(is_reused)));
+        let pooled = if result.as_ref().err().is_none_or(|(_, it)| it.spares_connection()) {
+            self.server.note_reply();
+            Some(pooled)
+        } else {
+            // A firewall that dropped one connection has probably dropped the others. And if the
+            // server is a standby, its address may lead to the primary by now.
+            close(&self.server, pooled, limit);
+            close_idle(&self.server);
+            None
+        };
+
+        let mut state = lock(&self.server);
+        drop(executing);
+        match pooled {
+            Some(_) => state.connect_pause = Duration::ZERO,
+            None => state.delay_next_connect(limit),
+        }
+        let now = state.created.elapsed();
+        let replies = state.scheduler.finish(statement, result, now);
+        let work = self.take(state, pooled);
+        replies.into_iter().for_each(|(caller, reply)| _ = caller.send(reply));
+        work
+    }
+}
+
+/// A statement with its connection, counted in `Counts::executing`.
+type Work = (Pooled, Statement<Sender>, Count);
+
+/// If a runner is dropped with its runtime, no other task may be left to serve the waiting
+/// requests. Dropping their senders makes the callers submit them again, from their own runtimes.
+impl Drop for Runner {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            // Otherwise the callers would wait for this runner to start.
+            self.start = None;
+            let _dropped_after_unlocking = lock(&self.server).scheduler.drain();
+        }
+    }
+}
