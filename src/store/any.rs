@@ -9,8 +9,8 @@ use super::values::{self, Values};
 use crate::Timestamp;
 
 const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://, \
-    redis+cluster://, unix://, postgres://, etcd+http(s)://, timelock+http(s):// or \
-    pd+http(s)://, or be memory:";
+    redis+cluster://, unix://, postgres://, etcd+http(s)://, timelock+http(s)://, \
+    pd+http(s):// or sqlite:, or be memory:";
 
 /// A store of any kind: the one that a URL names, or a [`Driver`] of your own.
 ///
@@ -37,6 +37,7 @@ const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://
 /// | `etcd+http://`, `etcd+https://` | `Etcd` | `etcd` |
 /// | `timelock+http://`, `timelock+https://` | `TimeLock` | `timelock` |
 /// | `pd+http://`, `pd+https://` | `Pd` | `pd` |
+/// | `sqlite:` or `sqlite://`, and then a path | `Sqlite` | `sqlite` |
 /// | `memory:`, with nothing after it | A new [`Memory`](super::Memory) | `store` |
 ///
 /// Put commas between the URLs of several nodes. For a setting that only one store has, such as
@@ -80,6 +81,7 @@ impl Any {
                 with_feature!("timelock", super::TimeLock::new(nodes(url, "timelock+"), name))
             }
             "pd+http" | "pd+https" => with_feature!("pd", super::Pd::new(nodes(url, "pd+"))),
+            "sqlite" => with_feature!("sqlite", super::Sqlite::from_url(rest, name)),
             // It is not repeated: in a malformed URL, it could be a password.
             _ => SCHEMES,
         };

@@ -74,6 +74,7 @@
         feature = "pd",
         feature = "postgres",
         feature = "redis",
+        feature = "sqlite",
         feature = "tls"
     )),
     allow(dead_code, unused_imports, unused_macros)
@@ -103,6 +104,8 @@ pub use drivers::pd::Pd;
 pub use drivers::postgres::Postgres;
 #[cfg(feature = "redis")]
 pub use drivers::redis::Redis;
+#[cfg(feature = "sqlite")]
+pub use drivers::sqlite::Sqlite;
 #[cfg(feature = "timelock")]
 pub use drivers::timelock::TimeLock;
 pub use error::{Error, ErrorKind};

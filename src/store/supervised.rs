@@ -12,6 +12,7 @@ use super::backend::{Backend, Reply, Setting};
 use super::driver::{self, Driver};
 use super::error::{Error, ErrorKind};
 use super::failure::Failure;
+use super::hybrid;
 use super::retry::{Background, Backoff, RETRY_FOR, TIMEOUT};
 use super::values::Block;
 use crate::Count;
@@ -20,16 +21,34 @@ use crate::util::unwind::{Panic, contain};
 pub(crate) struct Supervised<D> {
     store: &'static str,
     driver: Arc<D>,
+    configure: Option<Configure<D>>,
+    is_hybrid: bool,
     timeout: Duration,
     retry_for: Duration,
     background: Background,
 }
 
+/// Returns a copy of a driver with a setting applied.
+type Configure<D> = fn(&D, &Setting) -> D;
+
 impl<D: Driver> Supervised<D> {
     /// `store` is the name in messages.
     pub(crate) fn new(store: &'static str, driver: D) -> Self {
-        let (driver, background) = (Arc::new(driver), Background::new());
-        Self { store, driver, timeout: TIMEOUT, retry_for: RETRY_FOR, background }
+        Self {
+            store,
+            driver: Arc::new(driver),
+            configure: None,
+            is_hybrid: false,
+            timeout: TIMEOUT,
+            retry_for: RETRY_FOR,
+            background: Background::new(),
+        }
+    }
+
+    /// For a driver of this crate, which receives the settings. It must implement `Hybrid` on this
+    /// machine's clock.
+    pub(crate) fn configurable(store: &'static str, driver: D, configure: Configure<D>) -> Self {
+        Self { configure: Some(configure), ..Self::new(store, driver) }
     }
 
     /// Each attempt owns a reference to the driver, because it may outlive its caller.
@@ -83,10 +102,14 @@ impl<D: Driver> Backend for Supervised<D> {
     }
 
     fn set(&mut self, setting: Setting) {
+        if let Some(configure) = self.configure {
+            self.driver = Arc::new(configure(&self.driver, &setting));
+        }
         match setting {
             Setting::Timeout(timeout) => self.timeout = timeout,
             Setting::RetryFor(retry_for) => self.retry_for = retry_for,
-            Setting::Tls(_) | Setting::Hybrid(_) => {}
+            Setting::Hybrid(is_hybrid) => self.is_hybrid = is_hybrid && self.configure.is_some(),
+            Setting::Tls(_) => {}
         }
     }
 
@@ -97,7 +120,7 @@ impl<D: Driver> Backend for Supervised<D> {
     }
 
     fn is_hybrid(&self) -> bool {
-        false
+        self.is_hybrid
     }
 
     fn advance(&self, count: Count) -> Reply<'_, Block> {
@@ -112,7 +135,14 @@ impl<D: Driver> Backend for Supervised<D> {
     }
 
     fn check(&self) -> Reply<'_, Option<i128>> {
-        self.run(|driver| async move { Ok(driver::check(&*driver).await?.map(i128::from)) })
+        let is_hybrid = self.is_hybrid;
+        self.run(move |driver| async move {
+            let mut floor = driver::check(&*driver).await?;
+            if is_hybrid {
+                floor = Some(driver.current().await?.max(hybrid::local_floor()));
+            }
+            Ok(floor.map(i128::from))
+        })
     }
 
     fn create(&self) -> Reply<'_, ()> {

@@ -9,5 +9,7 @@ pub(super) mod pd;
 pub(super) mod postgres;
 #[cfg(feature = "redis")]
 pub(super) mod redis;
+#[cfg(feature = "sqlite")]
+pub(super) mod sqlite;
 #[cfg(feature = "timelock")]
 pub(super) mod timelock;

@@ -107,7 +107,7 @@ fn is_query(text: &str) -> bool {
     text.split_once('=').is_some_and(|(name, _)| is_name(name))
 }
 
-#[cfg(any(feature = "etcd", feature = "postgres", feature = "redis"))]
+#[cfg(any(feature = "etcd", feature = "postgres", feature = "redis", feature = "sqlite"))]
 pub(crate) fn decode(text: &str) -> Result<String, Failure> {
     let text = percent_encoding::percent_decode_str(text).decode_utf8();
     Ok(text.map_err(|_| Failure::bad_url("write a % as %25"))?.into_owned())

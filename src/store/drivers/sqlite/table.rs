@@ -1,0 +1,139 @@
+//! The operations on the rows of `counters`.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, Statement};
+
+use crate::store::error::ErrorKind;
+use crate::store::failure::{Failure, Fault};
+use crate::store::hybrid::{self, MILLISECOND};
+use crate::{Count, Range};
+
+const CREATE: &str = "CREATE TABLE IF NOT EXISTS counters \
+    (name text PRIMARY KEY, last bigint NOT NULL) WITHOUT ROWID";
+const INSERT: &str = "INSERT INTO counters (name, last) SELECT ?1, 0 \
+    WHERE NOT EXISTS (SELECT 1 FROM counters WHERE name = ?1)";
+const SELECT: &str = "SELECT last FROM counters WHERE name = ?1";
+const UPDATE: &str = "UPDATE counters SET last = ?2 WHERE name = ?1";
+
+/// A hybrid request may always take this many values. The clock passes them in half a microsecond,
+/// which is less than the request's statements take.
+const MIN_HYBRID_LIMIT: Count = Count::new(128).unwrap();
+
+pub(super) struct Request {
+    pub(super) name: Arc<str>,
+    pub(super) operation: Operation,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operation {
+    Advance {
+        count: Count,
+        is_hybrid: bool,
+    },
+    Read,
+    /// Writes the row's own value back, which fails where a request would.
+    Check,
+    Create,
+    RaiseTo(i64),
+}
+
+/// The values that `Advance` took. For other operations, the counter's value alone.
+pub(super) type Outcome = Result<Range<i64>, Failure>;
+
+pub(super) fn name(name: &str) -> Result<Arc<str>, Failure> {
+    if name.contains('\0') {
+        let what = format!("bad counter name {name:?}: text cannot hold a NUL character");
+        return Err(Failure::config(what));
+    }
+    Ok(name.into())
+}
+
+/// Runs the requests in the connection's open transaction, and returns an outcome for each.
+///
+/// A row that is missing or unusable fails only its own request. Any other failure fails them all.
+pub(super) fn apply(
+    connection: &Connection,
+    requests: &[&Request],
+) -> Result<Vec<Outcome>, Failure> {
+    if requests.iter().any(|request| request.operation == Operation::Create) {
+        connection.execute_batch(CREATE)?;
+    }
+    let (select, update) = (connection.prepare(SELECT)?, connection.prepare(UPDATE)?);
+    let mut table = Table { connection, select, update };
+    let apply = |request: &&Request| match table.apply(request) {
+        // A trigger can roll back the whole transaction, which returns to autocommit mode.
+        Err(failure)
+            if !matches!(failure.fault, Fault::Counter(_)) || connection.is_autocommit() =>
+        {
+            Err(failure)
+        }
+        outcome => Ok(outcome),
+    };
+    requests.iter().map(apply).collect()
+}
+
+struct Table<'a> {
+    connection: &'a Connection,
+    select: Statement<'a>,
+    update: Statement<'a>,
+}
+
+impl Table<'_> {
+    fn apply(&mut self, Request { name, operation }: &Request) -> Outcome {
+        let name = &**name;
+        if *operation == Operation::Create {
+            self.connection.execute(INSERT, [name])?;
+        }
+        let last = self.read(name)?;
+        let (last, count) = match *operation {
+            Operation::Read | Operation::Create => return range(name, last, Count::ONE),
+            Operation::Check => (last, Count::ONE),
+            Operation::RaiseTo(value) => (last.max(value), Count::ONE),
+            Operation::Advance { count, is_hybrid } => {
+                let (last, count) =
+                    if is_hybrid { follow_clock(last, count) } else { (last, count) };
+                let last = last.checked_add(count.get().into());
+                (last.ok_or_else(|| bad_counter(name, "would overflow"))?, count)
+            }
+        };
+        match self.update.execute((name, last))? {
+            1 => range(name, last, count),
+            _ => Err(bad_counter(name, "was not updated; check the table's triggers")),
+        }
+    }
+
+    fn read(&mut self, name: &str) -> Result<i64, Failure> {
+        let mut rows = self.select.query([name])?;
+        let Some(row) = rows.next()? else {
+            let what = format!(
+                "no counter is named {name:?}; `create` makes one at zero, so follow it with \
+                 `raise_to` if the counter ever existed"
+            );
+            return Err(Failure::counter(ErrorKind::NoCounter, what));
+        };
+        match (row.get(0), rows.next()?) {
+            (Ok(last), None) => Ok(last),
+            _ => Err(bad_counter(name, "is not one row with an integer")),
+        }
+    }
+}
+
+/// Raises a hybrid counter to the clock, and cuts `count` so that the counter stays near the clock.
+fn follow_clock(last: i64, count: Count) -> (i64, Count) {
+    let floor = hybrid::local_floor();
+    let last = last.max(floor);
+    if !hybrid::protects(last - floor) {
+        return (last, count);
+    }
+    let limit = u32::try_from(MILLISECOND / 2 - (last - floor)).ok().and_then(Count::new);
+    (last, count.min(limit.map_or(MIN_HYBRID_LIMIT, |limit| limit.max(MIN_HYBRID_LIMIT))))
+}
+
+fn range(name: &str, last: i64, count: Count) -> Outcome {
+    Range::ending_at(last, count).map_err(|_| bad_counter(name, "is out of range"))
+}
+
+fn bad_counter(name: &str, what: &str) -> Failure {
+    Failure::counter(ErrorKind::BadCounter, format!("the counter {name:?} {what}"))
+}
