@@ -12,6 +12,7 @@
 
 #[path = "../common/command.rs"]
 mod command;
+#[path = "../../src/bin/tower-coalesce/load.rs"]
 mod load;
 mod oracle;
 #[path = "../common/server.rs"]
