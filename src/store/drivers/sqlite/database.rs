@@ -43,7 +43,7 @@ impl Database {
             None => self.reopen(may_create)?,
         };
         let result = open.transact(requests);
-        if !open.files.are_in_place() {
+        if open.files.any_was_removed() {
             // Other processes may already be using the new file, so the outcomes are discarded.
             self.open = Some(open);
             return Err(replaced_in_use());
@@ -60,16 +60,17 @@ impl Database {
     fn reopen(&mut self, may_create: bool) -> Result<Open, Failure> {
         let exists = self.inspect(may_create)?;
         let found = Files::at(&self.path);
-        match &self.open {
-            // Only the log was removed. The old connection can still save the commits in it.
-            Some(old) if old.files.has_same_database(&found) => old.checkpoint()?,
-            // SQLite would apply the old file's commits to the new file, and corrupt it.
-            Some(old) if exists && old.files.shares_log_with(&found) => {
-                let what = "the file was replaced, but the old file's log is still beside it; put \
-                    the old file back, or remove the -wal and -shm files before any client starts";
+        if let Some(old) = &self.open {
+            // If only the log was removed, the old connection can still save the commits in it.
+            if old.files.has_same_database(&found) {
+                old.checkpoint()?;
+            }
+            // SQLite would apply the old log to the new file, and corrupt it.
+            if exists && old.files.shares_log_with(&found) {
+                let what = "the file or a part of its log was replaced while in use; put it back, \
+                    or remove the -wal and -shm files before any client starts";
                 return Err(Failure::new(Fault::Permanent(ErrorKind::Unsafe), what));
             }
-            _ => {}
         }
         self.open = None;
 
@@ -94,6 +95,12 @@ impl Database {
         let files = Files::at(&self.path);
         if !files.has_same_database(&opened) {
             return Err(replaced_in_use());
+        }
+        // Connections in one process share the `-shm` file, even after it was deleted.
+        if files.has_partial_log() {
+            let what = "the file's log was deleted, and another connection in this process still \
+                has it open; restart the process";
+            return Err(Failure::new(Fault::Unavailable, what));
         }
         Ok(Open { connection, files })
     }

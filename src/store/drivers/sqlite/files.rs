@@ -19,8 +19,18 @@ impl Files {
         Self { database: Entry::at(path.to_owned()), log }
     }
 
+    /// Also false once a log has appeared, because somebody changed the journal mode.
     pub(super) fn are_in_place(&self) -> bool {
-        self.database.is_in_place() && self.log.iter().all(Entry::is_in_place)
+        self.entries().all(Entry::is_in_place)
+    }
+
+    pub(super) fn any_was_removed(&self) -> bool {
+        self.entries().any(|entry| entry.id.is_some() && !entry.is_in_place())
+    }
+
+    pub(super) fn has_partial_log(&self) -> bool {
+        let [wal, shm] = &self.log;
+        wal.id.is_some() && shm.id.is_none()
     }
 
     pub(super) fn has_same_database(&self, other: &Self) -> bool {
@@ -29,6 +39,10 @@ impl Files {
 
     pub(super) fn shares_log_with(&self, other: &Self) -> bool {
         self.log.iter().zip(&other.log).any(|(a, b)| a.id.is_some() && a.id == b.id)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.log.iter().chain([&self.database])
     }
 }
 

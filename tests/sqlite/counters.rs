@@ -1,0 +1,115 @@
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use futures::future::{join_all, try_join_all};
+use tower::ServiceExt;
+use tower_coalesce::store::{Any, ErrorKind};
+use tower_coalesce::{Count, Timestamp};
+
+use crate::common::checks::{assert_fails, one};
+use crate::common::suite::{Abilities, behaves};
+use crate::support::File;
+
+#[tokio::test]
+async fn passes_the_shared_suite() {
+    for (is_hybrid, abilities) in [(false, Abilities::ALL), (true, Abilities::HYBRID)] {
+        let file = File::missing();
+        let store = || Any::from(file.store()).hybrid(is_hybrid).unwrap();
+        behaves([store(), store()], abilities).await;
+    }
+}
+
+#[tokio::test]
+async fn opens_the_file_of_release_0_1_3() {
+    let file = File::missing();
+    fs::write(&file.path, include_bytes!("fixtures/0.1.3.db")).unwrap();
+    let store = file.store();
+    store.check().await.unwrap();
+    assert_eq!(one(&store).await.unwrap(), 1001);
+    assert_eq!(one(&store.sequence("заказы").unwrap()).await.unwrap(), (1 << 53) + 2);
+}
+
+#[tokio::test]
+async fn reading_and_checking_take_no_value() {
+    let file = File::created().await;
+    let store = file.store();
+    store.raise_to(Timestamp::new(7)).await.unwrap();
+    store.check_above(Timestamp::new(7)).await.unwrap();
+    assert_fails(store.check_above(Timestamp::new(8)).await, ErrorKind::Unsafe, "is at 7");
+    assert_eq!(store.current().await.unwrap().get(), 7);
+    assert_eq!(one(&store).await.unwrap(), 8);
+}
+
+#[tokio::test]
+async fn bad_rows_fail_only_their_own_requests() {
+    let file = File::foreign(
+        "CREATE TABLE counters (name text, last bigint CHECK (name <> 'capped' OR last < 1));
+         CREATE TRIGGER skip BEFORE UPDATE ON counters WHEN old.name = 'skipped'
+             BEGIN SELECT RAISE(IGNORE); END;
+         INSERT INTO counters VALUES ('commits', 0), ('text', 'a'), ('real', 1.5), ('null', NULL),
+             ('twice', 1), ('twice', 9), ('full', 9223372036854775807), ('capped', 0),
+             ('skipped', 0)",
+    );
+    let bad = [
+        ("missing", ErrorKind::NoCounter, "no counter is named \"missing\""),
+        ("text", ErrorKind::BadCounter, "not one row with an integer"),
+        ("real", ErrorKind::BadCounter, "not one row with an integer"),
+        ("null", ErrorKind::BadCounter, "not one row with an integer"),
+        ("twice", ErrorKind::BadCounter, "not one row with an integer"),
+        ("full", ErrorKind::BadCounter, "would overflow"),
+        ("capped", ErrorKind::BadCounter, "constraint"),
+        ("skipped", ErrorKind::BadCounter, "was not updated"),
+    ];
+    // The lock makes all the requests wait for one transaction.
+    let (store, lock) = (file.store(), file.lock());
+    let failures = join_all(bad.map(async |(name, kind, cause)| {
+        assert_fails(one(&store.sequence(name).unwrap()).await, kind, cause);
+    }));
+    let (_, value, ()) = futures::join!(failures, one(&store), async { drop(lock) });
+    assert_eq!(value.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn rolled_back_transaction_grants_nothing() {
+    let file = File::foreign(
+        "CREATE TABLE counters (name text PRIMARY KEY, last bigint NOT NULL);
+         CREATE TRIGGER undo BEFORE UPDATE ON counters WHEN old.name = 'undo'
+             BEGIN SELECT RAISE(ROLLBACK, 'no'); END;
+         INSERT INTO counters VALUES ('commits', 0), ('undo', 0)",
+    );
+    let (store, lock) = (file.store(), file.lock());
+    let undo = store.sequence("undo").unwrap();
+    let (before, undone, after, ()) =
+        futures::join!(one(&store), one(&undo), one(&store), async { drop(lock) });
+    assert_fails(undone, ErrorKind::BadCounter, "trigger");
+    let granted = [before, after].iter().flatten().count();
+    assert_eq!(store.current().await.unwrap().get(), granted as u64);
+}
+
+#[tokio::test]
+async fn hybrid_counter_survives_a_rewind_and_counts_as_the_clock() {
+    let file = File::created().await;
+    let store = file.store().hybrid(true);
+    let before = Timestamp::new(one(&store).await.unwrap());
+    file.connect().execute_batch("UPDATE counters SET last = 0").unwrap();
+
+    assert_fails(file.store().check_above(before).await, ErrorKind::Unsafe, "is at 0");
+    store.check_above(before).await.unwrap();
+    let tomorrow = Timestamp::from_hybrid_time(SystemTime::now() + Duration::from_secs(86_400));
+    assert_fails(store.check_above(tomorrow.unwrap()).await, ErrorKind::Unsafe, "would repeat");
+    assert_fails(store.clone().values::<u32>().check().await, ErrorKind::Config, "too narrow");
+    assert!(one(&store.sequence("commits").unwrap()).await.unwrap() > before.get());
+}
+
+#[tokio::test]
+async fn hybrid_counts_are_cut_only_while_the_clock_protects_the_counter() {
+    let file = File::created().await;
+    let (store, count) = (file.store().hybrid(true), Count::new(1 << 30).unwrap());
+    try_join_all((0..1000).map(|_| store.clone().oneshot(count))).await.unwrap();
+    let time = store.current().await.unwrap().hybrid_time();
+    assert!(time <= SystemTime::now() + Duration::from_millis(1));
+
+    let ahead = Timestamp::from_hybrid_time(time + Duration::from_secs(3600)).unwrap();
+    store.raise_to(ahead).await.unwrap();
+    assert_eq!(store.oneshot(count).await.unwrap().count(), count);
+}
