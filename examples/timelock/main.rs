@@ -19,11 +19,12 @@ mod oracle;
 mod server;
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand, value_parser};
 use futures::stream;
 use tokio::net::TcpListener;
@@ -66,7 +67,7 @@ struct LoadArgs {
     #[arg(long, default_value_t = 256, value_parser = value_parser!(u32).range(1..=100_000))]
     callers: u32,
     /// Length of each of the two runs
-    #[arg(long, default_value = "3", value_parser = parse_seconds)]
+    #[arg(long, default_value = "3", value_parser = load::parse_seconds)]
     seconds: Duration,
     /// Base URL of an outside oracle; repeat for each node [default: an embedded oracle]
     #[arg(long)]
@@ -77,13 +78,6 @@ struct LoadArgs {
     /// Bearer token
     #[arg(long, default_value = "omitted")]
     token: String,
-}
-
-fn parse_seconds(text: &str) -> Result<Duration> {
-    match text.parse()? {
-        seconds @ 0.001..=86_400.0 => Ok(Duration::from_secs_f64(seconds)),
-        _ => bail!("must be from 0.001 to 86400"),
-    }
 }
 
 #[tokio::main]
@@ -121,6 +115,12 @@ async fn compare(args: LoadArgs) -> Result<()> {
 
     // `TimeLock::new` has refused any URL that holds a password.
     eprintln!("{} callers against {}", args.callers, urls.join(", "));
-    print!("{}", load::compare(timelock, args.callers, args.seconds).await?);
+    let plan = load::Plan {
+        callers: args.callers,
+        length: args.seconds,
+        in_flight: NonZeroUsize::MIN,
+        direct_takes_turns: false,
+    };
+    print!("{}", load::compare(timelock, plan).await?);
     Ok(())
 }

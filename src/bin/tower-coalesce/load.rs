@@ -1,19 +1,33 @@
 //! Runs looping callers against an upstream, without the layer and with it, and checks each value.
+//!
+//! The `timelock` example includes this file too, so it uses no other module of the binary.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Error, Result, bail, ensure};
 use hdrhistogram::Histogram;
 use roaring::RoaringTreemap;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_coalesce::{CoalesceLayer, Count, Range, Timestamp};
 
 /// Callers hand in their samples this many at a time, to keep off each other's lock.
 const SAMPLES_PER_LOCK: usize = 256;
+
+pub struct Plan {
+    pub callers: u32,
+    /// The length of each of the two runs.
+    pub length: Duration,
+    /// The layer's `max_in_flight`.
+    pub in_flight: NonZeroUsize,
+    /// Whether direct calls reach the upstream one at a time.
+    pub direct_takes_turns: bool,
+}
 
 pub struct Report {
     direct: Row,
@@ -35,8 +49,16 @@ struct Audit {
     latencies: Mutex<Histogram<u64>>,
 }
 
+/// Parses the length of a run from a command line.
+pub fn parse_seconds(text: &str) -> Result<Duration> {
+    match text.parse()? {
+        seconds @ 0.001..=86_400.0 => Ok(Duration::from_secs_f64(seconds)),
+        _ => bail!("must be from 0.001 to 86400"),
+    }
+}
+
 /// Fails at the first error, stale value or repeated value. Shows progress on standard error.
-pub async fn compare<S>(upstream: S, callers: u32, length: Duration) -> Result<Report>
+pub async fn compare<S>(upstream: S, plan: Plan) -> Result<Report>
 where
     S: Service<Count, Response = Range, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + 'static,
@@ -54,18 +76,19 @@ where
     });
 
     let direct = upstream.clone().map_request(|()| Count::ONE).map_response(|one| one.first());
-    let coalesced = CoalesceLayer::new().close_on_regression(true).layer(upstream);
+    let turns = plan.direct_takes_turns.then(|| Arc::new(Semaphore::new(1)));
+    let layer = CoalesceLayer::new().close_on_regression(true).max_in_flight(plan.in_flight);
     Ok(Report {
-        direct: run("direct", direct, callers, length, &audit).await?,
-        coalesced: run("coalesced", coalesced, callers, length, &audit).await?,
+        direct: run("direct", direct, turns, &plan, &audit).await?,
+        coalesced: run("coalesced", layer.layer(upstream), None, &plan, &audit).await?,
     })
 }
 
 async fn run<S>(
     name: &str,
     clock: S,
-    callers: u32,
-    time: Duration,
+    turns: Option<Arc<Semaphore>>,
+    plan: &Plan,
     audit: &Arc<Audit>,
 ) -> Result<Row>
 where
@@ -73,8 +96,8 @@ where
     S: Clone + Send + 'static,
 {
     let start = Instant::now();
-    let mut tasks: JoinSet<_> =
-        (0..callers).map(|_| call_until(start + time, clock.clone(), audit.clone())).collect();
+    let caller = |_| call_until(start + plan.length, clock.clone(), turns.clone(), audit.clone());
+    let mut tasks: JoinSet<_> = (0..plan.callers).map(caller).collect();
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     loop {
         tokio::select! {
@@ -95,18 +118,28 @@ where
     })
 }
 
-async fn call_until<S>(end: Instant, mut clock: S, audit: Arc<Audit>) -> Result<()>
+async fn call_until<S>(
+    end: Instant,
+    mut clock: S,
+    turns: Option<Arc<Semaphore>>,
+    audit: Arc<Audit>,
+) -> Result<()>
 where
     S: Service<(), Response = Timestamp, Error: Into<BoxError>>,
 {
     let mut samples = Vec::new();
     let mut began = Instant::now();
     loop {
+        let turn = match &turns {
+            Some(turns) => Some(turns.acquire().await?),
+            None => None,
+        };
         let floor = audit.floor.load(Ordering::SeqCst);
         let call = clock.ready().await.map_err(boxed)?.call(());
         let value = call.await.map_err(boxed)?.get();
         ensure!(value >= floor, "stale timestamp: got {value} after {}", floor - 1);
         audit.floor.fetch_max(value.saturating_add(1), Ordering::SeqCst);
+        drop(turn);
 
         let now = Instant::now();
         samples.push((value, now - began));

@@ -1,0 +1,55 @@
+//! The subcommand `bench`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tower::ServiceExt;
+use tower_coalesce::Count;
+use tower_coalesce::store::{Any, Sqlite};
+
+use crate::args::Bench;
+use crate::load::{self, Plan};
+use crate::store;
+
+pub async fn run(args: Bench) -> Result<String> {
+    // Returning, unlike dying of the signal, removes the temporary directory.
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
+        result = open_and_compare(&args) => result,
+    }
+}
+
+async fn open_and_compare(args: &Bench) -> Result<String> {
+    let (name, callers) = (args.name.as_deref().unwrap_or("bench"), args.callers);
+    if let Some(url) = &args.url {
+        let store = store::open(url, name, &args.options)?;
+        // The default retries outlast a failover, but are too slow a way to learn of a wrong URL.
+        store.clone().retry_for(Duration::ZERO).oneshot(Count::ONE).await?;
+        eprintln!("{callers} callers; this uses up values of the counter {name:?}");
+        return compare(store, args, store::has_scheme(url, "sqlite:")).await;
+    }
+    ensure!(args.options.table.is_none(), "--table needs a PostgreSQL URL");
+    let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
+    let path = directory.path().join("bench.db");
+    let store = Sqlite::new(&path, name)?.hybrid(args.options.hybrid);
+    store.create().await?;
+    eprintln!("{callers} callers on the temporary SQLite file {}", path.display());
+    compare(store.into(), args, true).await
+}
+
+/// SQLite would commit concurrent direct calls together, so there they take turns.
+async fn compare(store: Any, args: &Bench, is_sqlite: bool) -> Result<String> {
+    let plan = Plan {
+        callers: args.callers,
+        length: args.seconds,
+        in_flight: args.in_flight,
+        direct_takes_turns: is_sqlite,
+    };
+    let direct = if is_sqlite {
+        "one commit for each call"
+    } else {
+        "one request for each call; the store may commit several together"
+    };
+    Ok(format!("\"direct\" is {direct}\n{}", load::compare(store, plan).await?))
+}

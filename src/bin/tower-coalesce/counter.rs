@@ -1,0 +1,85 @@
+//! The subcommands for operators. Each returns the text of its result.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail, ensure};
+use tower_coalesce::Timestamp;
+use tower_coalesce::store::{Any, Error, ErrorKind};
+
+use crate::args::Counter;
+
+/// A value whose time is before September 2001 does not come from a clock.
+const EARLIEST_HYBRID: Duration = Duration::from_secs(1_000_000_000);
+
+pub async fn get(counter: &Counter, as_time: bool) -> Result<String> {
+    let value = counter.store()?.current().await?;
+    if !as_time {
+        return Ok(value.to_string());
+    }
+    let time = u64::try_from(value).ok().map(|value| Timestamp::new(value).hybrid_time());
+    let time = time.filter(|&time| time >= UNIX_EPOCH + EARLIEST_HYBRID).with_context(|| {
+        format!("{:?} is at {value}, which is not a hybrid value and has no time", counter.name)
+    })?;
+    Ok(humantime::format_rfc3339_millis(time).to_string())
+}
+
+pub async fn check(counter: &Counter, above: Option<i64>) -> Result<String> {
+    let (store, name) = (counter.store()?, &counter.name);
+    store.check().await?;
+    // Only on Redis does a counter that is missing or unreadable pass the check.
+    let state = match store.current().await {
+        Ok(i64::MAX) => bail!("{name:?} is at its maximum of {}, so requests fail", i64::MAX),
+        Ok(value) => format!("it is at {value}"),
+        Err(error) if error.kind() == ErrorKind::NoCounter => {
+            "its key does not exist yet; if it should, check the name and the URL".to_owned()
+        }
+        Err(error) if error.kind() == ErrorKind::Denied => "this user may not read it".to_owned(),
+        Err(error) => return Err(error.into()),
+    };
+    if let Some(value) = above {
+        let failed = || format!("{name:?} failed the check ({state})");
+        store.check_above(value).await.with_context(failed)?;
+    }
+    Ok(format!("{name:?} passed the check; {state}"))
+}
+
+pub async fn create(counter: &Counter) -> Result<String> {
+    let (store, name) = (counter.store()?, &counter.name);
+    if let Some(value) = current(&store).await? {
+        return Ok(format!("{name:?} already exists, and is at {value}"));
+    }
+    store.create().await?;
+    Ok(match current(&store).await? {
+        Some(value) => format!("{name:?} was created, and is at {value}"),
+        None => format!("{name:?} does not exist yet; this store creates it on first use"),
+    })
+}
+
+pub async fn raise(counter: &Counter, value: i64, may_create: bool) -> Result<String> {
+    let (store, name) = (counter.store()?, &counter.name);
+    ensure!(value < i64::MAX, "{value} is a counter's maximum, so no value would be left");
+    let before = match store.current().await {
+        Ok(before) => format!("was at {before}"),
+        Err(error) if error.kind() != ErrorKind::NoCounter => return Err(error.into()),
+        Err(_) if may_create => {
+            store.create().await?;
+            "did not exist".to_owned()
+        }
+        Err(error) => {
+            let advice = "check the name and the URL, or add --new if the counter was lost";
+            return Err(error).context(format!("nothing was raised; {advice}"));
+        }
+    };
+    store.raise_to(value).await?;
+    let after = current(&store).await.context("it was raised, but cannot be read")?;
+    // Redis makes no key for a value that is not above zero.
+    Ok(format!("{name:?} {before}, and is now at {}", after.unwrap_or(0)))
+}
+
+/// Returns `None` if the counter does not exist.
+async fn current(store: &Any<i64>) -> Result<Option<i64>, Error> {
+    match store.current().await {
+        Err(error) if error.kind() == ErrorKind::NoCounter => Ok(None),
+        value => value.map(Some),
+    }
+}
