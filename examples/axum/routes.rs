@@ -1,4 +1,4 @@
-//! The stamping middleware, a tenant's value, their statuses, and `/metrics`.
+//! The routes, the middleware that adds a timestamp, and the status for each error.
 
 use std::time::Duration;
 
@@ -13,17 +13,23 @@ use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tower::load_shed::error::Overloaded;
 use tower::timeout::error::Elapsed;
 use tower::{BoxError, ServiceExt};
-use tower_coalesce::{Error, ErrorKind, Timestamp};
+use tower_coalesce::{Coalesce, Error, ErrorKind, Timestamp};
 
 use crate::stack::{Clock, TenantClock};
 use crate::tenants::Refusal;
 
-pub fn app(clock: Clock, tenants: TenantClock, prometheus: PrometheusHandle) -> Router {
+pub fn app(
+    clock: Clock,
+    coalescer: Coalesce,
+    tenants: TenantClock,
+    prometheus: PrometheusHandle,
+) -> Router {
     let metrics =
         async move || ([("content-type", "text/plain; version=0.0.4")], prometheus.render());
     Router::new()
         .route("/", post(handler).route_layer(from_fn_with_state(clock, stamp)))
         .route("/tenants/{name}", post(tenant).with_state(tenants))
+        .route("/ready", get(ready).with_state(coalescer))
         .route("/metrics", get(metrics))
 }
 
@@ -44,6 +50,11 @@ pub fn prometheus() -> Result<PrometheusHandle> {
         }
     });
     Ok(prometheus)
+}
+
+/// For a readiness probe. It takes no value, so probes cannot raise a counter that went backwards.
+async fn ready(State(coalescer): State<Coalesce>) -> StatusCode {
+    if coalescer.is_closed() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
 }
 
 async fn handler(Extension(timestamp): Extension<Timestamp>) -> String {
@@ -77,6 +88,7 @@ fn failure(error: &BoxError) -> Response {
     };
     let status = match refusal {
         Refusal::BadName => StatusCode::BAD_REQUEST,
+        Refusal::Unknown => StatusCode::NOT_FOUND,
         Refusal::TooMany(_) => StatusCode::FORBIDDEN,
         Refusal::OneSequence => StatusCode::NOT_IMPLEMENTED,
     };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder};
-use tower_coalesce::{CoalesceLayer, Sequences, Timestamp};
+use tower::{BoxError, Layer, ServiceBuilder};
+use tower_coalesce::{Coalesce, CoalesceLayer, Sequences, Timestamp};
 
 use crate::store::Store;
 
@@ -15,16 +15,16 @@ pub type TenantClock = BoxCloneSyncService<String, Timestamp, BoxError>;
 
 #[derive(clap::Args)]
 pub struct Limits {
-    /// For one attempt at the store; failures are retried for as long
+    /// The time limit for one attempt at the store, and also for its retries
     #[arg(long = "attempt-ms", value_name = "MS", default_value = "2000", value_parser = millis)]
     pub attempt: Duration,
-    /// For a caller, who may wait out the request in flight and then its own, retries included
+    /// The time limit for a caller, who may wait for the request in flight and then for its own
     #[arg(long = "deadline-ms", value_name = "MS", default_value = "10000", value_parser = millis)]
     pub deadline: Duration,
-    /// Callers beyond these are shed
+    /// The number of waiting callers at which new callers are refused
     #[arg(long, value_name = "N", default_value = "10000")]
     pub max_queued: NonZeroUsize,
-    /// Tenants beyond these, counted since the start, are refused
+    /// The most tenants to serve, counted since the start
     #[arg(long, value_name = "N", default_value = "100")]
     pub max_tenants: NonZeroUsize,
 }
@@ -33,17 +33,16 @@ fn millis(text: &str) -> Result<Duration, ParseIntError> {
     Ok(Duration::from_millis(text.parse::<NonZeroU32>()?.get().into()))
 }
 
-pub fn clock(store: Store, limits: &Limits) -> Clock {
-    let coalesce = CoalesceLayer::new()
+pub fn coalescer(store: Store, limits: &Limits) -> Coalesce {
+    CoalesceLayer::new()
         .max_queued(limits.max_queued)
         .close_on_regression(true)
-        .metrics("http");
-    let clock = ServiceBuilder::new()
-        .load_shed()
-        .timeout(limits.deadline)
-        .layer(coalesce)
-        .service(store.upstream());
-    Clock::new(clock)
+        .metrics("http")
+        .layer(store.upstream())
+}
+
+pub fn clock(coalescer: Coalesce, limits: &Limits) -> Clock {
+    Clock::new(ServiceBuilder::new().load_shed().timeout(limits.deadline).service(coalescer))
 }
 
 pub fn tenant_clock(tenants: Sequences, limits: &Limits) -> TenantClock {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tower::util::BoxService;
 use tower::{BoxError, ServiceExt};
 use tower_coalesce::store::{self, Any, ErrorKind, Memory};
-use tower_coalesce::{Count, Range};
+use tower_coalesce::{Count, Range, Timestamp};
 
 #[derive(Clone)]
 pub struct Store {
@@ -16,12 +16,19 @@ pub struct Store {
 }
 
 impl Store {
-    /// Asks without retries, so that a wrong URL or password shows at the start.
-    pub async fn connect(url: &str, counter: &str, attempt: Duration) -> Result<Self> {
+    /// Checks the store without retries, so that a wrong URL or password is reported at once.
+    pub async fn connect(
+        url: &str,
+        counter: &str,
+        attempt: Duration,
+        highest_in_use: Option<Timestamp>,
+    ) -> Result<Self> {
         let counter = Any::new(url, counter)?.timeout(attempt);
         let once = counter.clone().retry_for(Duration::ZERO);
-        if let Err(doubt) = once.check().await {
-            // Any server that gives a value will do for a trial. In production, stop here.
+        if let Some(highest) = highest_in_use {
+            once.check_above(highest).await?;
+        } else if let Err(doubt) = once.check().await {
+            // For a trial, any server that grants a value is good enough.
             once.oneshot(Count::ONE).await?;
             eprintln!("warning: the store may not be safe: {doubt:#}");
         }
@@ -39,13 +46,20 @@ impl Store {
 
     pub async fn create(&self) -> Result<(), store::Error> {
         match self.counter.create().await {
-            // Somebody who may do so can have made it. If not, the first request says so.
+            // An administrator may have created the counter. If not, the first request fails.
             Err(error) if error.kind() == ErrorKind::Denied => Ok(()),
             result => result,
         }
     }
 
-    /// The service beneath a coalescer, where a failure is seen once, however many callers share it.
+    pub async fn exists(&self) -> Result<bool, store::Error> {
+        match self.counter.current().await {
+            Err(error) if error.kind() == ErrorKind::NoCounter => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    /// The service beneath a coalescer. It logs each failure once, however many callers share it.
     pub fn upstream(self) -> BoxService<Count, Range, BoxError> {
         let Self { counter, delay } = self;
         let log = move |reply: Result<Range, store::Error>| async move {

@@ -1,5 +1,5 @@
-//! A sequence for each tenant. Names come from outside, and each leaves a counter in the store for
-//! good, so they are bounded here. A real service would look them up among its customers.
+//! A sequence for each tenant. Names come from clients, and each name can leave a permanent counter
+//! in the store, so their number is limited. A real service would look them up among its customers.
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
@@ -17,6 +17,8 @@ const MAX_NAME_BYTES: usize = 64;
 pub enum Refusal {
     #[error("a tenant's name must be 1 to {MAX_NAME_BYTES} of a-z, A-Z, 0-9, _ and -")]
     BadName,
+    #[error("no such tenant: its counter does not exist")]
+    Unknown,
     #[error("no more tenants: the limit is {0}")]
     TooMany(NonZeroUsize),
     #[error("this store has only one sequence, so it cannot serve tenants")]
@@ -27,28 +29,44 @@ struct Tenants {
     store: Store,
     /// The name of the main counter.
     main: String,
-    /// Since the start. A name stays even if its open failed, as its counter may have been made.
+    /// The names seen since the start. A name stays even if opening failed, because its counter may
+    /// have been created.
     names: Mutex<HashSet<String>>,
     limit: NonZeroUsize,
+    creates_counters: bool,
 }
 
-pub fn sequences(store: Store, main: String, limit: NonZeroUsize) -> Sequences {
-    let tenants = Arc::new(Tenants { store, main, names: Mutex::default(), limit });
-    // None is ever dropped, so each keeps its highest value, and notices a rewound store.
+pub fn sequences(
+    store: Store,
+    main: String,
+    limit: NonZeroUsize,
+    creates_counters: bool,
+) -> Sequences {
+    let tenants =
+        Arc::new(Tenants { store, main, names: Mutex::default(), limit, creates_counters });
+    // No coalescer is ever evicted, so each remembers its highest value and detects a regression.
     Sequences::new(move |name| tenants.clone().open(name)).max_open(limit)
 }
 
 impl Tenants {
     async fn open(self: Arc<Self>, name: String) -> Result<Coalesce, BoxError> {
-        let store = self.admit(name)?;
-        store.create().await.inspect_err(|error| eprintln!("store: {error:#}"))?;
-        // A service with data would now `observe` the highest value in this tenant's.
+        let log = |error: &store::Error| eprintln!("store: {error:#}");
+        let store = self.counter_of(&name)?;
+        if !self.creates_counters && !store.exists().await.inspect_err(log)? {
+            return Err(Refusal::Unknown.into());
+        }
+        self.admit(name)?;
+        if self.creates_counters {
+            store.create().await.inspect_err(log)?;
+        }
+        // This service stores no data. One that does would now read the tenant's highest value, and
+        // pass it to `check_above` and `observe`, as `main` does for the main counter.
         let layer = CoalesceLayer::new().close_on_regression(true).metrics("tenants");
         Ok(layer.layer(store.upstream()))
     }
 
-    fn admit(&self, name: String) -> Result<Store, BoxError> {
-        // What every store takes as part of a name.
+    fn counter_of(&self, name: &str) -> Result<Store, BoxError> {
+        // Every store accepts these characters in a name.
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_allowed) {
             return Err(Refusal::BadName.into());
@@ -58,11 +76,15 @@ impl Tenants {
         if store.as_ref().err().map(store::Error::kind) == Some(ErrorKind::Unsupported) {
             return Err(Refusal::OneSequence.into());
         }
+        Ok(store?)
+    }
+
+    fn admit(&self, name: String) -> Result<(), Refusal> {
         let mut names = self.names.lock().expect("nothing panics under it");
         if names.len() >= self.limit.get() && !names.contains(&name) {
-            return Err(Refusal::TooMany(self.limit).into());
+            return Err(Refusal::TooMany(self.limit));
         }
         names.insert(name);
-        Ok(store?)
+        Ok(())
     }
 }

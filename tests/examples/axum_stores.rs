@@ -6,7 +6,7 @@ use tempfile::NamedTempFile;
 
 use crate::axum_tenants::{start, tenant, value};
 use crate::common::redis::{DURABLE, Site, VOLATILE};
-use crate::common::{Process, etcd, example, fails_with, post, postgres};
+use crate::common::{Process, etcd, example, fails_with, get, post, postgres};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
@@ -76,4 +76,36 @@ async fn etcd_serves_its_one_sequence_and_a_tenant_is_501() {
     assert_eq!(post(&url, "").await.0, 200);
     let (status, body) = tenant(&url, "acme").await;
     assert!(status == 501 && body.contains("only one sequence"), "{status} {body}");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn production_flags_stop_the_service_after_a_regression_and_keep_it_stopped() {
+    let site = Site::new();
+    let _server = site.start(DURABLE).await;
+    site.run::<()>(&["SET", "timestamps", "50"]).await;
+    let flags = ["--store", &site.url(), "--above", "50"];
+    let (_process, url) = start(&flags).await;
+    let ready = async || get(&format!("{url}/ready")).await.0;
+    assert_eq!(ready().await, 200);
+    assert_eq!(site.run::<u64>(&["GET", "timestamps"]).await, 50, "nothing has taken a value");
+
+    // The service has had no reply yet, so only `observe` can detect this.
+    site.run::<()>(&["SET", "timestamps", "7"]).await;
+    assert_eq!((post(&url, "").await.0, ready().await), (500, 503));
+    for _ in 0..2 {
+        fails_with(example("axum").args(flags), "the counter is at 8, but 50").await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn without_create_an_unknown_tenant_is_404_and_does_not_count() {
+    let server = postgres::Server::new().await;
+    server.sql("INSERT INTO counters VALUES ('orders-tenant-acme', 6)").await;
+    let flags = ["--store", &server.url(), "--counter=orders", "--no-create", "--max-tenants=1"];
+    let (_process, url) = start(&flags).await;
+    assert_eq!(tenant(&url, "other").await.0, 404);
+    assert_eq!(tenant(&url, "acme").await, value(7));
+    assert_eq!(server.sql("SELECT count(*) FROM counters").await, "2");
 }
