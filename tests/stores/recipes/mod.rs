@@ -1,9 +1,13 @@
-//! The recipe that needs a server. The included file is its snippet in `docs/recipes.md`.
+//! The recipes that need a server. Each included file is a snippet in `docs/recipes.md`.
+
+mod event_log_tests;
 
 #[test]
 fn the_page_shows_the_code_that_is_tested_here() {
-    let (page, code) = (include_str!("../../../docs/recipes.md"), include_str!("pool.rs"));
-    assert!(page.contains(&format!("```rust\n{code}```")), "the page lacks:\n{code}");
+    let page = include_str!("../../../docs/recipes.md");
+    for code in [include_str!("pool.rs"), include_str!("event_log.rs")] {
+        assert!(page.contains(&format!("```rust\n{code}```")), "the page lacks:\n{code}");
+    }
 }
 
 mod pool {
