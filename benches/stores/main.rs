@@ -1,7 +1,7 @@
 //! Holds the stores and `Sequences` to their targets, on a Redis and a PostgreSQL of its own.
 //!
 //! ```text
-//! cargo bench --bench stores
+//! cargo bench --features sqlite --bench stores
 //! cargo bench --bench stores -- hot --against HEAD~1
 //! ```
 //!
@@ -16,6 +16,8 @@ mod looping;
 mod report;
 #[path = "../compare/spread.rs"]
 mod spread;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod tenants;
 
 #[path = "../../tests/common/mod.rs"]
@@ -53,6 +55,7 @@ enum Case {
     Lookup,
     HybridPostgres,
     HybridRedis,
+    Sqlite,
 }
 
 /// Each case has a server to itself.
@@ -97,6 +100,13 @@ async fn run(case: Case, args: &Args) -> Result<Vec<Row>> {
             let site = redis::Site::new();
             let _server = site.start(redis::VOLATILE).await;
             vec![hybrid::run("Redis", &site.url(), rounds).await?]
+        }
+        #[cfg(feature = "sqlite")]
+        Case::Sqlite => vec![sqlite::run(rounds).await?],
+        #[cfg(not(feature = "sqlite"))]
+        Case::Sqlite => {
+            eprintln!("the case `sqlite` was not run; it needs `--features sqlite`");
+            Vec::new()
         }
     })
 }
