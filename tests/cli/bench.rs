@@ -11,7 +11,7 @@ use crate::{at, command, exits, fails, result, sqlite_url};
 
 const BRIEF: &str = "--seconds 0.2 --callers 32";
 
-/// Returns the numbers of requests and of values in a successful run's output.
+/// Returns the numbers of direct requests and of values in a successful run's output.
 fn totals(table: &str) -> (u64, u64) {
     assert!(table.ends_with("unique and fresh\n"), "{table}");
     let number = |line: &str, column| -> u64 {
@@ -20,7 +20,7 @@ fn totals(table: &str) -> (u64, u64) {
     };
     let (direct, coalesced, values) =
         (number("direct", 2), number("coalesced", 2), number("fresh", 5));
-    assert!(direct + coalesced < values, "{table}");
+    assert!(direct > 0 && direct + coalesced < values, "{table}");
     (direct, values)
 }
 
@@ -54,9 +54,15 @@ async fn direct_calls_on_sqlite_each_have_a_commit() {
     rusqlite::Connection::open(&path).unwrap().execute_batch("CREATE TABLE t (a)").unwrap();
     let url = &sqlite_url(&directory);
     result(at(url, "create scratch")).await;
-    let (table, _) = exits(0, &mut at(url, "bench scratch --seconds 0.001 --callers 200")).await;
+    let (table, _) = exits(0, &mut at(url, "bench scratch --seconds 0.5 --callers 200")).await;
     let commits = u32::from_be_bytes(fs::read(&path).unwrap()[24..28].try_into().unwrap());
     assert!(u64::from(commits) > totals(&table).0, "{commits} commits\n{table}");
+}
+
+#[tokio::test]
+async fn direct_run_ends_without_serving_every_waiting_caller() {
+    let (table, _) = exits(0, &mut command("bench --seconds 0.001 --callers 5000")).await;
+    assert!(totals(&table).0 < 5000, "{table}");
 }
 
 #[tokio::test]

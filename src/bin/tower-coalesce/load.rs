@@ -134,6 +134,10 @@ where
             Some(turns) => Some(turns.acquire().await?),
             None => None,
         };
+        // Serving every waiting caller would take half a minute on a slow disk.
+        if turn.is_some() && Instant::now() >= end && audit.requests.load(Ordering::Relaxed) > 0 {
+            return audit.record(&mut samples);
+        }
         let floor = audit.floor.load(Ordering::SeqCst);
         let call = clock.ready().await.map_err(boxed)?.call(());
         let value = call.await.map_err(boxed)?.get();
