@@ -4,7 +4,7 @@ use crate::{at, command, exits, fails, result};
 
 #[tokio::test]
 async fn help_has_examples_and_hides_the_environment() {
-    let url = format!("redis://:{PASSWORD}@{}", DeadPort::new().url("redis"));
+    let url = format!("redis://:{PASSWORD}@cache.example");
     for subcommand in ["", "bench", "get", "check", "create", "raise"] {
         let mut help = at(&url, &format!("{subcommand} --help"));
         let (help, _) = exits(0, help.env("COALESCE_TOKEN", PASSWORD)).await;

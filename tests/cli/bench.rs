@@ -66,6 +66,7 @@ async fn direct_run_ends_without_serving_every_waiting_caller() {
 }
 
 #[tokio::test]
+#[ignore = "needs Debian's redis-server and postgresql"]
 async fn uses_up_values_of_the_named_counter_and_says_so() {
     let (directory, site, server) =
         (tempdir().unwrap(), redis::Site::new(), postgres::Server::new().await);

@@ -59,6 +59,7 @@ async fn operates_sqlite() {
 }
 
 #[tokio::test]
+#[ignore = "needs Debian's redis-server"]
 async fn operates_redis() {
     let site = redis::Site::new();
     let (_server, url) = (site.start(redis::DURABLE).await, &site.url());
@@ -72,6 +73,7 @@ async fn operates_redis() {
 }
 
 #[tokio::test]
+#[ignore = "needs Debian's postgresql"]
 async fn operates_postgres() {
     let server = postgres::Server::new().await;
     let url = &postgres::app_url(server.port.number());

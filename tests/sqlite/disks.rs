@@ -26,6 +26,7 @@ async fn mount(file: &File, options: &str) {
 }
 
 #[tokio::test]
+#[ignore = "needs `unshare` and a mount namespace"]
 async fn full_disk_grants_nothing_until_it_has_space() {
     on_small_disk(async |file| {
         let store = without_retries(file.store());
@@ -57,6 +58,7 @@ async fn full_disk_grants_nothing_until_it_has_space() {
 }
 
 #[tokio::test]
+#[ignore = "needs `unshare` and a mount namespace"]
 async fn read_only_disk_is_refused_until_it_is_writable() {
     on_small_disk(async |file| {
         for journal_mode in ["wal", "delete"] {

@@ -77,7 +77,8 @@ const CHILD: &str = "SQLITE_TEST_CHILD";
 pub fn this_test(wrapper: &[&str], argument: &str) -> Command {
     let mut command = Command::new("env");
     command.args(wrapper).arg(env::current_exe().unwrap()).env(CHILD, argument);
-    command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
+    command.args(["--exact", thread::current().name().unwrap(), "--include-ignored"]);
+    command.arg("--nocapture");
     command
 }
 
