@@ -1,7 +1,9 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
+use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
+use tokio::task::unconstrained;
 use tower::ServiceExt;
 use tower_coalesce::store::{Any, ErrorKind};
 use tower_coalesce::{Count, Timestamp};
@@ -38,6 +40,41 @@ async fn reading_and_checking_take_no_value() {
     assert_fails(store.check_above(Timestamp::new(8)).await, ErrorKind::Unsafe, "is at 7");
     assert_eq!(store.current().await.unwrap().get(), 7);
     assert_eq!(one(&store).await.unwrap(), 8);
+}
+
+#[tokio::test]
+async fn commits_are_flushed() {
+    // The trigger runs on the store's connection, so it sees that connection's settings.
+    let file = File::foreign(
+        "CREATE TABLE counters (name text PRIMARY KEY, last bigint NOT NULL);
+         CREATE TABLE settings (synchronous);
+         CREATE TRIGGER record AFTER UPDATE ON counters
+             BEGIN INSERT INTO settings SELECT synchronous FROM pragma_synchronous; END;
+         INSERT INTO counters VALUES ('commits', 0)",
+    );
+    one(&file.store()).await.unwrap();
+    const EXTRA: i64 = 3;
+    assert_eq!(file.query::<i64>("SELECT synchronous FROM settings"), EXTRA);
+}
+
+#[tokio::test]
+async fn waiting_requests_of_all_sequences_share_a_commit() {
+    let file = File::foreign("CREATE TABLE orders (id)");
+    let store = file.store();
+    let tenants: Vec<_> = (0..100).map(|n| store.sequence(&n.to_string()).unwrap()).collect();
+    try_join_all(tenants.iter().map(|tenant| tenant.create())).await.unwrap();
+    // With a rollback journal, bytes 24 to 27 of the file count its commits.
+    let commits = || u32::from_be_bytes(fs::read(&file.path).unwrap()[24..28].try_into().unwrap());
+
+    let (before, lock) = (commits(), file.lock());
+    let mut requests: Vec<_> = tenants.iter().map(|tenant| one(tenant).boxed()).collect();
+    for request in &mut requests {
+        assert!(unconstrained(request).now_or_never().is_none());
+    }
+    drop(lock);
+    assert_eq!(try_join_all(requests).await.unwrap(), [1; 100]);
+    // The thread may have begun a transaction before the last request arrived.
+    assert!((1..=2).contains(&(commits() - before)));
 }
 
 #[tokio::test]
