@@ -170,6 +170,9 @@ mod snippets {
     struct Recipes;
     #[doc = include_str!("../docs/stores.md")]
     struct Stores;
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/sqlite.md")]
+    struct Sqlite;
 }
 
 pub use error::{Error, ErrorKind};
