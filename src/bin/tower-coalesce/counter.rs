@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use tower_coalesce::Timestamp;
 use tower_coalesce::store::{Any, Error, ErrorKind};
 
@@ -25,10 +25,16 @@ pub async fn get(counter: &Counter, as_time: bool) -> Result<String> {
 
 pub async fn check(counter: &Counter, above: Option<i64>) -> Result<String> {
     let (store, name) = (counter.store()?, &counter.name);
-    store.check().await?;
+    let full = || anyhow!("{name:?} is at its maximum of {}, so requests fail", i64::MAX);
+    if let Err(error) = store.check().await {
+        // PostgreSQL's check reports a full counter only as an overflow.
+        let is_full = error.kind() == ErrorKind::BadCounter
+            && store.current().await.is_ok_and(|value| value == i64::MAX);
+        return Err(if is_full { full() } else { error.into() });
+    }
     // Only on Redis does a counter that is missing or unreadable pass the check.
     let state = match store.current().await {
-        Ok(i64::MAX) => bail!("{name:?} is at its maximum of {}, so requests fail", i64::MAX),
+        Ok(i64::MAX) => return Err(full()),
         Ok(value) => format!("it is at {value}"),
         Err(error) if error.kind() == ErrorKind::NoCounter => {
             "its key does not exist yet; if it should, check the name and the URL".to_owned()
