@@ -72,16 +72,18 @@ fn headlines(all: &[Results]) {
 /// Shows the tail latency on a busy runtime, and whether the layer slows the other tasks.
 fn busy(all: &[Results]) {
     let columns = ["Against channel", "Layer's p99 ms", "Channel's p99 ms", "Other tasks' rate"];
-    let rows = all.iter().filter(|results| results.case.setting.mode == Mode::Busy).map(|results| {
-        let p99 = |who| results.median(who, |f| f.p99_micros / 1e3).map(|ms| format!("{ms:.1}"));
-        let cells = [
-            cell(results.lead(Contestant::Layer)),
-            cell(p99(Contestant::Layer)),
-            cell(p99(Contestant::Channel)),
-            results.against_channel(|f| f.other_polls_per_second).to_string(),
-        ];
-        (results.case, cells)
-    });
+    let rows =
+        all.iter().filter(|results| results.case.setting.mode == Mode::Busy).map(|results| {
+            let p99 =
+                |who| results.median(who, |f| f.p99_micros / 1e3).map(|ms| format!("{ms:.1}"));
+            let cells = [
+                cell(results.lead(Contestant::Layer)),
+                cell(p99(Contestant::Layer)),
+                cell(p99(Contestant::Channel)),
+                results.against_channel(|f| f.other_polls_per_second).to_string(),
+            ];
+            (results.case, cells)
+        });
     table("Busy runtimes", columns, rows);
 }
 

@@ -88,7 +88,7 @@ impl Call {
     fn poll_error(&mut self, cx: &Context<'_>) -> Poll<Answer> {
         let Some(cell) = &self.cell else { return Poll::Pending };
         ready!(self.budget.poll_spend(cx));
-        let _origin = cell.take_origin();
+        let _caller_span = cell.take_caller_span();
         let error = cell.channel().update(|queue, _| queue.take_error(self.number));
         self.finish(Outcome::Error);
         error.map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
@@ -97,7 +97,7 @@ impl Call {
     #[cold]
     fn cancel(&mut self) {
         let Some(cell) = &self.cell else { return };
-        let _origin = cell.take_origin();
+        let _caller_span = cell.take_caller_span();
         let (waiter, _error) = cell.channel().update(|queue, wakers| {
             // Answers are written under this lock, so the call has either its answer or its place.
             match cell.read() {

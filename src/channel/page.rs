@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Channel;
-use crate::telemetry::{Origin, Origins};
+use crate::telemetry::{CallerSpan, CallerSpans};
 use crate::util::sync::{Arc, AtomicU32, AtomicU64, Ordering};
 use crate::value::{Count, Grant};
 
@@ -15,7 +15,7 @@ const KEPT_PAGES: usize = 64;
 /// How many of the oldest pages to try before allocating. A kept future may pin the very oldest.
 const TRIED_PAGES: usize = 4;
 
-const HAS_ORIGIN: u64 = 1 << 31;
+const HAS_CALLER_SPAN: u64 = 1 << 31;
 
 const WAITING: u64 = 0;
 const FAILED: u64 = u64::MAX;
@@ -26,7 +26,7 @@ struct Page {
     channel: std::sync::Arc<Channel>,
     /// A bit for each cell whose call was withdrawn before its answer.
     vacated: AtomicU32,
-    origins: Origins,
+    caller_spans: CallerSpans,
     cells: [Contents; CELLS],
 }
 
@@ -83,8 +83,10 @@ impl AnswerCell {
         self.page.vacated.fetch_or(1 << self.index(), Ordering::Release);
     }
 
-    pub(crate) fn take_origin(&self) -> Option<Origin> {
-        (self.word & HAS_ORIGIN != 0).then(|| self.page.origins.take(self.index())).flatten()
+    pub(crate) fn take_caller_span(&self) -> Option<CallerSpan> {
+        (self.word & HAS_CALLER_SPAN != 0)
+            .then(|| self.page.caller_spans.take(self.index()))
+            .flatten()
     }
 
     #[inline]
@@ -117,18 +119,20 @@ impl PagePool {
         &mut self,
         channel: &std::sync::Arc<Channel>,
         wants: Count,
-        origin: Option<Origin>,
+        caller_span: Option<CallerSpan>,
     ) -> AnswerCell {
         loop {
             if let Some(page) = self.pages.back().filter(|_| self.free != 0) {
                 let index = self.free.trailing_zeros();
                 self.free &= self.free - 1;
-                let origin = origin.map(|origin| page.origins.set(index as usize, CELLS, origin));
-                let word =
-                    u64::from(index) | origin.map_or(0, |()| HAS_ORIGIN) | (u64::from(wants) << 32);
+                let caller_span = caller_span
+                    .map(|caller_span| page.caller_spans.set(index as usize, CELLS, caller_span));
+                let word = u64::from(index)
+                    | caller_span.map_or(0, |()| HAS_CALLER_SPAN)
+                    | (u64::from(wants) << 32);
                 return AnswerCell { page: page.clone(), word };
             }
-            self.turn_page(channel);
+            self.next_page(channel);
         }
     }
 
@@ -137,7 +141,7 @@ impl PagePool {
     }
 
     #[cold]
-    fn turn_page(&mut self, channel: &std::sync::Arc<Channel>) {
+    fn next_page(&mut self, channel: &std::sync::Arc<Channel>) {
         let mut oldest = self.pages.iter_mut().take(TRIED_PAGES).map(reclaim).enumerate();
         let found = oldest.find(|&(_, free)| free != 0);
         let reused = found.and_then(|(index, free)| Some((self.pages.remove(index)?, free)));
@@ -153,7 +157,12 @@ impl PagePool {
 impl Page {
     fn new(channel: std::sync::Arc<Channel>) -> Arc<Self> {
         let cells = std::array::from_fn(|_| Contents::default());
-        Arc::new(Self { channel, vacated: AtomicU32::new(0), origins: Origins::default(), cells })
+        Arc::new(Self {
+            channel,
+            vacated: AtomicU32::new(0),
+            caller_spans: CallerSpans::default(),
+            cells,
+        })
     }
 }
 

@@ -14,7 +14,7 @@ fn serve(worker: &mut Worker<Upstream>, mut call: ResponseFuture<u64>) -> Result
 }
 
 #[test]
-fn call_racing_a_seal_on_another_lane_is_fresh_and_keeps_its_place() {
+fn call_racing_a_seal_on_another_lane_is_fresh_and_keeps_its_position() {
     model_with_preemptions(4, |layer| {
         let (oracle, mut clock, mut worker) = pair(layer);
         let (_flushes, a) = (clock.call(()), clock.call(()));
@@ -106,21 +106,21 @@ fn answer_is_read_whole() {
 }
 
 #[test]
-fn observe_racing_a_seal_binds_every_later_call_and_no_request_that_has_left() {
+fn observe_racing_a_seal_applies_to_every_later_call_and_to_no_request_in_flight() {
     model_with_preemptions(4, |layer| {
         let (oracle, mut clock, mut worker) = pair(layer);
         let earlier = clock.call(());
         let (mut other, oracle) = (clock.clone(), oracle.clone());
         let observer = thread::spawn(move || {
-            let had_left = oracle.last.load(SeqCst) > 0;
+            let was_sent = oracle.last.load(SeqCst) > 0;
             other.observe(100);
-            (had_left, other.call(()))
+            (was_sent, other.call(()))
         });
         assert!(poll_once(&mut worker).is_pending());
-        let (had_left, later) = observer.join().unwrap();
+        let (was_sent, later) = observer.join().unwrap();
 
         assert_eq!(serve(&mut worker, later).unwrap_err().kind(), ErrorKind::Regressed);
-        assert!(serve(&mut worker, earlier).is_ok() || !had_left);
+        assert!(serve(&mut worker, earlier).is_ok() || !was_sent);
         assert_eq!(clock.latest(), Some(100));
     });
 }

@@ -86,7 +86,7 @@ fn last_cancellation_racing_a_new_call_clears_a_hung_request() {
 }
 
 #[test]
-fn parked_handle_racing_a_seal_gets_the_room() {
+fn parked_handle_racing_a_seal_becomes_ready() {
     model(|layer| {
         let (oracle, mut clock, worker) = pair(layer.max_queued(NonZeroUsize::MIN));
         let _fills = clock.call(());
@@ -97,7 +97,7 @@ fn parked_handle_racing_a_seal_gets_the_room() {
 }
 
 #[test]
-fn parked_handle_racing_a_cancellation_gets_the_room_past_an_idle_one() {
+fn parked_handle_racing_a_cancellation_becomes_ready_behind_an_idle_handle() {
     model(|layer| {
         let (oracle, mut clock, mut worker) = pair(layer.max_queued(NonZeroUsize::MIN));
         oracle.hang_next.store(true, SeqCst);
@@ -116,20 +116,20 @@ fn parked_handle_racing_a_cancellation_gets_the_room_past_an_idle_one() {
 }
 
 /// Two handles whose offers lie unused, and the calls of a queue that holds twice its capacity.
-fn crowd(clock: &mut Coalesce<u64>) -> ([Coalesce<u64>; 2], [ResponseFuture<u64>; 2]) {
-    let offered = [clock.clone(), clock.clone()].map(|mut handle| {
+fn overfill(clock: &mut Coalesce<u64>) -> ([Coalesce<u64>; 2], [ResponseFuture<u64>; 2]) {
+    let permitted = [clock.clone(), clock.clone()].map(|mut handle| {
         let _fills = clock.call(());
         assert!(poll_once(&mut poll_fn(|cx| handle.poll_ready(cx))).is_pending());
         handle
     });
-    (offered, [clock.call(()), clock.call(())])
+    (permitted, [clock.call(()), clock.call(())])
 }
 
 #[test]
-fn only_one_of_two_offers_that_race_into_a_crowded_queue_is_honoured() {
+fn overfull_queue_honours_only_one_of_two_racing_permits() {
     model_with_preemptions(4, |layer| {
         let (_, mut clock, _worker) = pair(layer.max_queued(NonZeroUsize::MIN));
-        let ([a, b], _calls) = crowd(&mut clock);
+        let ([a, b], _calls) = overfill(&mut clock);
         let try_call = |mut handle: Coalesce<u64>| {
             let is_ready = poll_once(&mut poll_fn(|cx| handle.poll_ready(cx))).is_ready();
             (is_ready.then(|| handle.call(())), handle)
@@ -141,10 +141,10 @@ fn only_one_of_two_offers_that_race_into_a_crowded_queue_is_honoured() {
 }
 
 #[test]
-fn handle_whose_offer_is_taken_back_as_a_request_leaves_is_served() {
+fn handle_whose_permit_is_revoked_as_a_request_is_sent_is_served() {
     model(|layer| {
         let (oracle, mut clock, worker) = pair(layer.max_queued(NonZeroUsize::MIN).regroup(false));
-        let ([mut idle, mut late], calls) = crowd(&mut clock);
+        let ([mut idle, mut late], calls) = overfill(&mut clock);
         assert!(poll_once(&mut poll_fn(|cx| idle.poll_ready(cx))).is_ready());
         let worker = run(worker);
         assert_eq!(block_on(async { ready_call(&mut late).await.await }).unwrap(), 3);

@@ -14,7 +14,7 @@ fn layered(layer: Layer) -> (Arc<Oracle>, Coalesce<u64>) {
 }
 
 /// Enters a current-thread runtime that runs its task only when the model does.
-fn enter_resting() -> Arc<Mutex<Option<Task>>> {
+fn enter_idle() -> Arc<Mutex<Option<Task>>> {
     let slot = Arc::new(Mutex::new(None));
     let spawned = slot.clone();
     enter(CurrentThread(0), move |task| *spawned.lock().unwrap() = Some(task));
@@ -36,8 +36,8 @@ fn racing_first_calls_start_one_worker() {
     model_with_preemptions(3, |layer| {
         let (_, mut clock) = layered(layer);
         let mut other = clock.clone();
-        let caller = thread::spawn(move || (enter_resting(), other.call(())));
-        let (own_task, mut own) = (enter_resting(), clock.call(()));
+        let caller = thread::spawn(move || (enter_idle(), other.call(())));
+        let (own_task, mut own) = (enter_idle(), clock.call(()));
         let (their_task, mut theirs) = caller.join().unwrap();
 
         let tasks = [own_task, their_task].map(|slot| slot.lock().unwrap().take());
@@ -83,7 +83,7 @@ fn superseded_task_ends_and_leaves_its_successor_working() {
 fn shutdown_of_a_superseded_task_fails_no_later_call() {
     model(|layer| {
         let (_, mut clock) = layered(layer);
-        let old = enter_resting();
+        let old = enter_idle();
         drop(clock.call(()));
         enter(CurrentThread(1), drive);
         let call = clock.call(());
@@ -97,9 +97,9 @@ fn shutdown_of_a_superseded_task_fails_no_later_call() {
 fn multi_thread_caller_takes_over_from_a_runtime_in_its_last_turn() {
     model(|layer| {
         let (oracle, mut clock) = layered(layer);
-        let resting = enter_resting();
+        let idle = enter_idle();
         let earlier = clock.call(());
-        let mut old = resting.lock().unwrap().take().unwrap();
+        let mut old = idle.lock().unwrap().take().unwrap();
         let other = oracle.clone();
         let last_turn = thread::spawn(move || {
             // What it sends needs its runtime, and so never ends.
@@ -119,30 +119,30 @@ fn worker_ends_up_on_the_multi_thread_runtime_when_both_kinds_race_to_call() {
     model(|layer| {
         let (_, mut clock) = layered(layer);
         let mut other = clock.clone();
-        let caller = thread::spawn(move || (enter_resting(), other.call(())));
+        let caller = thread::spawn(move || (enter_idle(), other.call(())));
         enter(MultiThread(0), drive);
         let own = clock.call(());
-        let (resting, theirs) = caller.join().unwrap();
+        let (idle, theirs) = caller.join().unwrap();
         assert_ne!(block_on(own).unwrap(), block_on(theirs).unwrap());
-        let old = resting.lock().unwrap().take();
+        let old = idle.lock().unwrap().take();
         drop(old);
     });
 }
 
 #[test]
-fn callers_on_a_resting_runtime_and_on_a_plain_thread_start_one_worker_at_home() {
+fn idle_runtime_and_plain_thread_start_one_worker_on_the_build_runtime() {
     model_with_preemptions(3, |layer| {
-        let at_home = Arc::new(Mutex::new(Vec::new()));
-        let spawned = at_home.clone();
+        let on_build_runtime = Arc::new(Mutex::new(Vec::new()));
+        let spawned = on_build_runtime.clone();
         enter(MultiThread(0), move |task| spawned.lock().unwrap().push(task));
         let (_, mut clock) = layered(layer);
         let mut other = clock.clone();
         let plain = thread::spawn(move || other.call(()));
-        let resting = enter_resting();
+        let idle = enter_idle();
         let calls = [clock.call(()), plain.join().unwrap()];
 
-        let mut tasks = std::mem::take(&mut *at_home.lock().unwrap());
-        assert!(tasks.len() == 1 && resting.lock().unwrap().is_none());
+        let mut tasks = std::mem::take(&mut *on_build_runtime.lock().unwrap());
+        assert!(tasks.len() == 1 && idle.lock().unwrap().is_none());
         assert!(poll_once(&mut tasks[0]).is_pending());
         let values = calls.map(|mut call| poll_once(&mut call).map(Result::unwrap));
         assert!(matches!(values, [Poll::Ready(a), Poll::Ready(b)] if a != b));
@@ -150,11 +150,11 @@ fn callers_on_a_resting_runtime_and_on_a_plain_thread_start_one_worker_at_home()
 }
 
 #[test]
-fn call_racing_the_shutdown_at_home_resolves_and_a_later_one_is_served() {
+fn call_racing_the_shutdown_of_the_build_runtime_resolves_and_a_later_one_is_served() {
     model(|layer| {
-        let home = enter(MultiThread(0), drive);
+        let build_runtime = enter(MultiThread(0), drive);
         let (oracle, clock) = layered(layer);
-        let stopper = thread::spawn(move || home.shut_down());
+        let stopper = thread::spawn(move || build_runtime.shut_down());
         enter(CurrentThread(0), drive);
         if let Err(error) = block_on(clock.fresh()) {
             assert_eq!(error.kind(), ErrorKind::Runtime);

@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use super::gap_vec::{GapVec, Places};
+use super::gap_vec::{GapVec, Positions};
 use super::{Errors, Waiter};
 use crate::error::Error;
 use crate::value::{Count, Grant};
@@ -32,7 +32,7 @@ impl<W: Waiter> Batch<W> {
     }
 
     /// See [`GapVec::interleave`].
-    pub(super) fn admit(&mut self, part: &mut Places<W>, missing: u64, end: u64) {
+    pub(super) fn admit(&mut self, part: &mut Positions<W>, missing: u64, end: u64) {
         let waiters = part.iter().filter_map(|(_, waiter)| waiter.as_ref());
         self.values += waiters.map(|waiter| u64::from(waiter.wants())).sum::<u64>();
         self.waiters.interleave(part, missing, end);

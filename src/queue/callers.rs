@@ -19,28 +19,28 @@ impl<W: Waiter> Queue<W> {
         parked: &mut Option<u64>,
         waker: &mut Option<Waker>,
     ) -> (Poll<Result<(), Error>>, Option<Waker>) {
-        if self.closed.is_none() && self.room() == 0 {
+        if self.closed.is_none() && self.free_capacity() == 0 {
             let Some(number) = *parked else {
                 *parked = Some(self.parking.park(waker.take()));
                 return (Poll::Pending, None);
             };
             // Offers that lie unused could be taken up all at once. Honouring none of them in a
             // crowded queue would starve a handle that is always slower than the others.
-            let is_crowded = self.load() / 2 >= self.settings.capacity();
-            if self.parking.stay(number, waker, is_crowded && !self.may_crowd) {
+            let is_overfull = self.load() / 2 >= self.settings.capacity();
+            if self.parking.keep_waiting(number, waker, is_overfull && !self.may_overfill) {
                 return (Poll::Pending, None);
             }
-            self.may_crowd &= !is_crowded;
+            self.may_overfill &= !is_overfull;
         }
-        let old = parked.take().and_then(|number| self.parking.leave(number)).flatten();
+        let old = parked.take().and_then(|number| self.parking.remove(number)).flatten();
         (Poll::Ready(self.check_open()), old)
     }
 
     /// Removes a parked handle that will not ask again, and passes on any offer that it had.
     /// Returns a waker to drop.
     pub(crate) fn unpark(&mut self, number: u64, wakers: &mut Wakers) -> Option<Waker> {
-        self.parking.leave(number).unwrap_or_else(|| {
-            self.offer_room(1, wakers);
+        self.parking.remove(number).unwrap_or_else(|| {
+            self.issue_permits(1, wakers);
             None
         })
     }
@@ -56,7 +56,7 @@ impl<W: Waiter> Queue<W> {
     pub(crate) fn cancel(&mut self, number: u64, wakers: &mut Wakers) -> Option<W> {
         let queued = self.backlog.remove(number).or_else(|| self.leftovers.remove(number));
         if queued.is_some() {
-            self.offer_room(1, wakers);
+            self.issue_permits(1, wakers);
         }
         let waiter = queued.or_else(|| self.cancel_in_flight(number))?;
         self.stats.cancelled_calls += 1;
@@ -73,7 +73,7 @@ impl<W: Waiter> Queue<W> {
     }
 
     pub(crate) fn latest(&self) -> Option<u64> {
-        self.mark.now.value
+        self.mark.current.value
     }
 
     pub(crate) fn observe(&mut self, value: u64) {

@@ -6,12 +6,12 @@ use std::mem;
 pub(crate) const RETAINED: usize = 2048;
 
 /// Entries by their numbers, in ascending order. `None` is a gap.
-pub(crate) type Places<T> = Vec<(u64, Option<T>)>;
+pub(crate) type Positions<T> = Vec<(u64, Option<T>)>;
 
 /// An entry that leaves leaves a gap. Gaps are closed once they outnumber the entries, so memory
 /// follows the number of entries, at a constant cost for each.
 pub(super) struct GapVec<T> {
-    places: Places<T>,
+    positions: Positions<T>,
     /// There are only gaps before this index.
     start: usize,
     len: usize,
@@ -19,7 +19,7 @@ pub(super) struct GapVec<T> {
 
 impl<T> Default for GapVec<T> {
     fn default() -> Self {
-        Self { places: Vec::new(), start: 0, len: 0 }
+        Self { positions: Vec::new(), start: 0, len: 0 }
     }
 }
 
@@ -32,25 +32,25 @@ impl<T> GapVec<T> {
     pub(super) fn push(&mut self, number: u64, entry: T) {
         count_steps(1);
         self.len += 1;
-        self.places.push((number, Some(entry)));
+        self.positions.push((number, Some(entry)));
     }
 
     /// Takes a `part`, without gaps, of the entries numbered below `end`, of which `missing` have
     /// yet to come. Nothing else may be done until all have. Each number then occurs once, so
     /// this takes no sorting.
     #[inline]
-    pub(super) fn interleave(&mut self, part: &mut Places<T>, missing: u64, end: u64) {
+    pub(super) fn interleave(&mut self, part: &mut Positions<T>, missing: u64, end: u64) {
         count_steps(part.len());
         self.len += part.len();
-        if self.places.last().is_none_or(|&(last, _)| last + 1 < end) {
+        if self.positions.last().is_none_or(|&(last, _)| last + 1 < end) {
             if part.len() as u64 == missing {
-                return self.places.append(part);
+                return self.positions.append(part);
             }
-            self.places.extend((end - missing..end).map(|number| (number, None)));
+            self.positions.extend((end - missing..end).map(|number| (number, None)));
         }
-        let places = &mut self.places[..];
+        let positions = &mut self.positions[..];
         for (number, entry) in part.drain(..) {
-            places[places.len() - (end - number) as usize].1 = entry;
+            positions[positions.len() - (end - number) as usize].1 = entry;
         }
     }
 
@@ -59,13 +59,13 @@ impl<T> GapVec<T> {
     #[inline]
     pub(super) fn pop_while(&mut self, mut take: impl FnMut(u64, &mut T) -> bool) {
         let (mut start, mut len) = (self.start, self.len);
-        for (number, place) in &mut self.places[start..] {
+        for (number, position) in &mut self.positions[start..] {
             count_steps(1);
-            if let Some(entry) = place {
+            if let Some(entry) = position {
                 if !take(*number, entry) {
                     break;
                 }
-                *place = None;
+                *position = None;
                 len -= 1;
             }
             start += 1;
@@ -76,21 +76,21 @@ impl<T> GapVec<T> {
 
     /// Moves the first `entries` to the end of `other`.
     pub(super) fn move_front(&mut self, entries: usize, other: &mut Self) {
-        other.places.reserve(entries);
+        other.positions.reserve(entries);
         (self.len, other.len) = (self.len - entries, other.len + entries);
-        let places = self.places[self.start..].iter_mut().inspect(|_| self.start += 1);
-        let places = places.filter(|(_, entry)| entry.is_some()).take(entries);
-        other.places.extend(places.map(|(number, entry)| (*number, entry.take())));
+        let positions = self.positions[self.start..].iter_mut().inspect(|_| self.start += 1);
+        let positions = positions.filter(|(_, entry)| entry.is_some()).take(entries);
+        other.positions.extend(positions.map(|(number, entry)| (*number, entry.take())));
         count_steps(entries);
         self.compact();
     }
 
     pub(super) fn get_mut(&mut self, number: u64) -> Option<&mut T> {
-        self.place(number)?.as_mut()
+        self.position(number)?.as_mut()
     }
 
     pub(super) fn remove(&mut self, number: u64) -> Option<T> {
-        let entry = self.place(number)?.take()?;
+        let entry = self.position(number)?.take()?;
         self.len -= 1;
         self.compact();
         Some(entry)
@@ -98,14 +98,14 @@ impl<T> GapVec<T> {
 
     /// The entries numbered `from` or higher.
     pub(super) fn iter_from(&mut self, from: u64) -> impl Iterator<Item = (u64, &mut T)> {
-        let places = &mut self.places[self.start..];
-        let skipped = places.partition_point(|&(number, _)| number < from);
-        let places = places[skipped..].iter_mut().inspect(|_| count_steps(1));
-        places.filter_map(|(number, entry)| Some((*number, entry.as_mut()?)))
+        let positions = &mut self.positions[self.start..];
+        let skipped = positions.partition_point(|&(number, _)| number < from);
+        let positions = positions[skipped..].iter_mut().inspect(|_| count_steps(1));
+        positions.filter_map(|(number, entry)| Some((*number, entry.as_mut()?)))
     }
 
     pub(super) fn iter_rev(&self) -> impl Iterator<Item = &T> {
-        self.places.iter().rev().filter_map(|(_, entry)| entry.as_ref())
+        self.positions.iter().rev().filter_map(|(_, entry)| entry.as_ref())
     }
 
     /// Moves all entries of `other` here, each to the place of its number.
@@ -114,15 +114,15 @@ impl<T> GapVec<T> {
             return mem::swap(self, other);
         }
         other.move_front(other.len, self);
-        count_steps(self.places.len());
+        count_steps(self.positions.len());
         self.close_gaps();
-        self.places.sort_unstable_by_key(|&(number, _)| number);
+        self.positions.sort_unstable_by_key(|&(number, _)| number);
     }
 
-    fn place(&mut self, number: u64) -> Option<&mut Option<T>> {
+    fn position(&mut self, number: u64) -> Option<&mut Option<T>> {
         count_steps(1);
-        let index = self.places.binary_search_by_key(&number, |&(number, _)| number).ok()?;
-        Some(&mut self.places[index].1)
+        let index = self.positions.binary_search_by_key(&number, |&(number, _)| number).ok()?;
+        Some(&mut self.positions[index].1)
     }
 
     /// Gives back what a spike has left, but keeps room for `retained` entries.
@@ -132,14 +132,14 @@ impl<T> GapVec<T> {
 
     /// Leaves a margin, so that batches which vary in size do not reallocate.
     fn shrink_for(&mut self, entries: usize, retained: usize) {
-        if self.places.capacity() > retained && self.places.capacity() > 4 * entries {
-            self.places.shrink_to(retained.max(entries));
+        if self.positions.capacity() > retained && self.positions.capacity() > 4 * entries {
+            self.positions.shrink_to(retained.max(entries));
         }
     }
 
     #[inline]
     fn compact(&mut self) {
-        let used = self.places.len();
+        let used = self.positions.len();
         if used > 2 * self.len {
             self.close_gaps();
             self.shrink_for(used, RETAINED);
@@ -147,11 +147,11 @@ impl<T> GapVec<T> {
     }
 
     fn close_gaps(&mut self) {
-        count_steps(self.places.len());
+        count_steps(self.positions.len());
         self.start = 0;
         match self.len {
-            0 => self.places.clear(),
-            _ => self.places.retain(|(_, entry)| entry.is_some()),
+            0 => self.positions.clear(),
+            _ => self.positions.retain(|(_, entry)| entry.is_some()),
         }
     }
 }

@@ -26,10 +26,10 @@ pub(super) struct Run<V> {
 }
 
 #[derive(Default)]
-struct Signal(Mutex<Sleepers>);
+struct Signal(Mutex<SignalState>);
 
 #[derive(Default)]
-struct Sleepers {
+struct SignalState {
     wakers: BTreeMap<u64, Waker>,
     next_number: u64,
     /// Whether the future was woken since its last poll began.
@@ -49,10 +49,10 @@ impl<V> Run<V> {
     }
 
     pub(super) fn wait(self: Arc<Self>) -> Waiter<V> {
-        let mut sleepers = self.signal.0.lock();
-        sleepers.next_number += 1;
-        let number = sleepers.next_number;
-        drop(sleepers);
+        let mut state = self.signal.0.lock();
+        state.next_number += 1;
+        let number = state.next_number;
+        drop(state);
         Waiter { run: self, number, budget: Budget::default() }
     }
 
@@ -86,10 +86,10 @@ impl<V> Drop for Run<V> {
 impl Wake for Signal {
     /// Wakes every waiter, since any one of them may never be polled again.
     fn wake(self: Arc<Self>) {
-        let mut sleepers = self.0.lock();
-        sleepers.is_woken = true;
-        let wakers = mem::take(&mut sleepers.wakers);
-        drop(sleepers);
+        let mut state = self.0.lock();
+        state.is_woken = true;
+        let wakers = mem::take(&mut state.wakers);
+        drop(state);
         wake_all(wakers.into_values());
     }
 }

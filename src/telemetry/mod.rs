@@ -8,7 +8,7 @@ mod metrics;
 mod tracing;
 
 pub(crate) use self::metrics::{Metrics, Timer};
-pub(crate) use self::tracing::{Origin, Origins, RequestSpan, Tracer};
+pub(crate) use self::tracing::{CallerSpan, CallerSpans, RequestSpan, Tracer};
 
 /// A coalescer's counters, and whether it counts as closed.
 type Reading = (crate::Stats, bool);

@@ -4,21 +4,21 @@ use crate::error::Error;
 use crate::util::unwind::Panic;
 use crate::value::{Count, Grant};
 
-pub(crate) enum Origin {}
+pub(crate) enum CallerSpan {}
 
-impl Origin {
+impl CallerSpan {
     pub(crate) fn current() -> Option<Self> {
         None
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Origins(());
+pub(crate) struct CallerSpans(());
 
-impl Origins {
-    pub(crate) fn set(&self, _: usize, _: usize, _: Origin) {}
+impl CallerSpans {
+    pub(crate) fn set(&self, _: usize, _: usize, _: CallerSpan) {}
 
-    pub(crate) fn take(&self, _: usize) -> Option<Origin> {
+    pub(crate) fn take(&self, _: usize) -> Option<CallerSpan> {
         None
     }
 }
@@ -27,7 +27,7 @@ impl Origins {
 pub(crate) struct RequestSpan(());
 
 impl RequestSpan {
-    pub(crate) fn begin(&mut self, _: &Tracer, _: Count, _: Vec<Origin>) {}
+    pub(crate) fn begin(&mut self, _: &Tracer, _: Count, _: Vec<CallerSpan>) {}
 
     pub(crate) fn in_scope<R>(&self, f: impl FnOnce() -> R) -> R {
         f()

@@ -17,9 +17,9 @@ const QUIET_PERIOD: Duration = Duration::from_secs(10);
 
 /// The span in which a call was made. It is held open until the call's first request leaves,
 /// because some subscribers panic if a span closes while it is being linked.
-pub(crate) struct Origin(Span);
+pub(crate) struct CallerSpan(Span);
 
-impl Origin {
+impl CallerSpan {
     #[inline]
     pub(crate) fn current() -> Option<Self> {
         let span = (Level::INFO <= LevelFilter::current()).then(Span::current)?;
@@ -29,16 +29,16 @@ impl Origin {
 
 /// The origins of a few calls, by index. It takes no room until there is one.
 #[derive(Default)]
-pub(crate) struct Origins(Mutex<Vec<Option<Origin>>>);
+pub(crate) struct CallerSpans(Mutex<Vec<Option<CallerSpan>>>);
 
-impl Origins {
-    pub(crate) fn set(&self, index: usize, len: usize, origin: Origin) {
-        let mut origins = self.0.lock();
-        origins.resize_with(len, || None);
-        origins[index] = Some(origin);
+impl CallerSpans {
+    pub(crate) fn set(&self, index: usize, len: usize, caller_span: CallerSpan) {
+        let mut caller_spans = self.0.lock();
+        caller_spans.resize_with(len, || None);
+        caller_spans[index] = Some(caller_span);
     }
 
-    pub(crate) fn take(&self, index: usize) -> Option<Origin> {
+    pub(crate) fn take(&self, index: usize) -> Option<CallerSpan> {
         self.0.lock().get_mut(index)?.take()
     }
 }
@@ -48,8 +48,13 @@ impl Origins {
 pub(crate) struct RequestSpan(Option<Span>);
 
 impl RequestSpan {
-    pub(crate) fn begin(&mut self, tracer: &Tracer, count: Count, mut origins: Vec<Origin>) {
-        quietly(|| {
+    pub(crate) fn begin(
+        &mut self,
+        tracer: &Tracer,
+        count: Count,
+        mut caller_spans: Vec<CallerSpan>,
+    ) {
+        ignore_panic(|| {
             // A request belongs to all its callers, so it is the child of none.
             let span = self.0.insert(tracing::info_span!(
                 target: TARGET,
@@ -61,27 +66,28 @@ impl RequestSpan {
                 outcome = field::Empty,
             ));
             if !span.is_disabled() {
-                origins.sort_unstable_by_key(|origin| origin.0.id().map(|id| id.into_u64()));
-                for same in origins.chunk_by(|a, b| a.0.id() == b.0.id()) {
+                caller_spans
+                    .sort_unstable_by_key(|caller_span| caller_span.0.id().map(|id| id.into_u64()));
+                for same in caller_spans.chunk_by(|a, b| a.0.id() == b.0.id()) {
                     span.follows_from(&same[0].0);
                 }
             }
         });
         // One by one, since a second panic during the first would abort.
-        origins.into_iter().for_each(|origin| quietly(|| drop(origin)));
+        caller_spans.into_iter().for_each(|caller_span| ignore_panic(|| drop(caller_span)));
     }
 
     pub(crate) fn in_scope<R>(&self, f: impl FnOnce() -> R) -> R {
         let entered = contain(|| self.0.as_ref().map(Span::enter));
         let result = f();
-        quietly(|| drop(entered));
+        ignore_panic(|| drop(entered));
         result
     }
 
     /// `Ok(None)` is a reply that could not be checked.
     pub(crate) fn end(&mut self, reply: &Result<Option<Grant>, Error>, tracer: &mut Tracer) {
         let span = self.0.get_or_insert_with(Span::none);
-        quietly(|| match reply {
+        ignore_panic(|| match reply {
             Ok(Some(grant)) => {
                 tracer.succeeded(span);
                 span.record("granted", grant.count.get());
@@ -104,8 +110,8 @@ impl RequestSpan {
 
     fn close(&mut self, outcome: &str) {
         let Some(span) = self.0.take() else { return };
-        quietly(|| _ = span.record("outcome", outcome));
-        quietly(|| drop(span));
+        ignore_panic(|| _ = span.record("outcome", outcome));
+        ignore_panic(|| drop(span));
     }
 }
 
@@ -122,8 +128,8 @@ pub(crate) struct Tracer {
 #[derive(Default)]
 struct Warning {
     /// Whether it was given and no request has succeeded since.
-    stands: bool,
-    given: Option<Instant>,
+    is_active: bool,
+    logged_at: Option<Instant>,
 }
 
 impl Tracer {
@@ -132,13 +138,13 @@ impl Tracer {
     }
 
     pub(crate) fn closed(&self, error: &Error) {
-        quietly(|| warn!(target: TARGET, name = self.name, cause = cause(error), "{error}"));
+        ignore_panic(|| warn!(target: TARGET, name = self.name, cause = cause(error), "{error}"));
     }
 
     /// For a panic that no caller gets to see.
     pub(crate) fn panicked_in_drop(&self, cause: Panic) {
         let name = &self.name;
-        quietly(|| warn!(target: TARGET, name, %cause, "upstream panicked in a destructor"));
+        ignore_panic(|| warn!(target: TARGET, name, %cause, "upstream panicked in a destructor"));
     }
 
     fn failed(&mut self, span: &Span, error: &Error) {
@@ -149,17 +155,19 @@ impl Tracer {
             _ => 0,
         }];
         let now = clock::now();
-        let is_recent =
-            warning.given.zip(now).is_some_and(|(given, now)| now - given < QUIET_PERIOD);
-        if !warning.stands && !is_recent {
-            *warning = Warning { stands: true, given: now };
+        let is_recent = warning
+            .logged_at
+            .zip(now)
+            .is_some_and(|(logged_at, now)| now - logged_at < QUIET_PERIOD);
+        if !warning.is_active && !is_recent {
+            *warning = Warning { is_active: true, logged_at: now };
             warn!(target: TARGET, parent: span, name = self.name, cause = cause(error), "{error}");
         }
     }
 
     fn succeeded(&mut self, span: &Span) {
-        if self.kinds.iter().any(|warning| warning.stands) {
-            self.kinds.iter_mut().for_each(|warning| warning.stands = false);
+        if self.kinds.iter().any(|warning| warning.is_active) {
+            self.kinds.iter_mut().for_each(|warning| warning.is_active = false);
             let failed_requests = std::mem::take(&mut self.failed_requests);
             tracing::info!(
                 target: TARGET,
@@ -177,6 +185,6 @@ fn cause(error: &Error) -> Option<field::DisplayValue<String>> {
     crate::error::sources(error).map(field::display)
 }
 
-fn quietly(f: impl FnOnce()) {
+fn ignore_panic(f: impl FnOnce()) {
     let _ = contain(f);
 }

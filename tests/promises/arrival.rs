@@ -16,11 +16,11 @@ use crate::support::*;
 /// Calls from the threads in a seeded random order, one after another. Nothing is polled, since
 /// that could sort the calls one at a time.
 fn calls_in_turn(rig: &Rig, calls: usize) -> Vec<ResponseFuture<u64>> {
-    let (crew, mut random) = (Crew::new(4), fastrand::Rng::with_seed(1));
-    crew.jostle(&rig.clock);
+    let (threads, mut random) = (Threads::new(4), fastrand::Rng::with_seed(1));
+    threads.jostle(&rig.clock);
     let call = |_| {
         let mut handle = rig.handle();
-        crew.on(random.usize(..4), move || {
+        threads.on(random.usize(..4), move || {
             assert_ready_ok!(handle.poll_ready());
             handle.clock.call(())
         })
@@ -61,16 +61,16 @@ fn max_queued_is_exact_over_all_threads() {
 }
 
 #[test]
-fn call_that_was_made_before_another_began_gets_the_lower_value_while_requests_leave() {
+fn earlier_call_gets_the_lower_value_while_requests_are_being_sent() {
     watchdog(|| {
         let short = Counter::default().map_request(|wants: Count| wants.min(count(70)));
         let (mut clock, worker) = CoalesceLayer::new().max_batch(count(100)).pair(short);
-        let crew = Crew::new(4);
-        crew.jostle(&clock);
+        let threads = Threads::new(4);
+        threads.jostle(&clock);
         let worker = thread::spawn(|| block_on(worker));
         let ticks = Arc::new(AtomicU64::new(0));
         let tick = move || ticks.fetch_add(1, Ordering::SeqCst);
-        let calls = crew.together(move || {
+        let calls = threads.together(move || {
             let call = |nth| {
                 // So that the threads mix on a single core too.
                 if nth % 100 == 0 {

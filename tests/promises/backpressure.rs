@@ -97,7 +97,7 @@ fn cancellation_wakes_the_longest_parked_handle_only() {
 }
 
 #[test]
-fn cancellation_that_frees_no_room_wakes_nobody() {
+fn cancellation_that_frees_no_capacity_wakes_nobody() {
     let mut rig = Rig::queueing(1);
     let _in_flight = rig.in_flight();
     let _queued = rig.call();
@@ -134,7 +134,7 @@ fn dropped_handle_leaves_nothing_behind() {
 }
 
 #[test]
-fn handle_that_was_offered_room_is_ready_even_if_others_took_it() {
+fn handle_with_a_permit_is_ready_even_if_the_queue_is_full_again() {
     let rig = Rig::queueing(1);
     let queued = rig.call();
     let [mut first, mut second] = [rig.parked(), rig.parked()];
@@ -147,7 +147,7 @@ fn handle_that_was_offered_room_is_ready_even_if_others_took_it() {
 }
 
 #[test]
-fn offer_to_a_handle_that_is_dropped_passes_to_the_next() {
+fn permit_of_a_dropped_handle_passes_to_the_next() {
     let rig = Rig::queueing(1);
     let queued = rig.call();
     let [first, second, third] = [(); 3].map(|()| rig.parked());
@@ -164,7 +164,7 @@ fn woken(handles: &[Handle]) -> usize {
 }
 
 #[test]
-fn batches_grow_back_after_offers_that_went_unused() {
+fn batches_grow_back_after_permits_went_unused() {
     let mut rig = Rig::with(CoalesceLayer::new().max_queued(limit(20)).max_batch(count(3)));
     let mut queued = Vec::from(rig.calls::<20>());
     let handles = [(); 100].map(|()| rig.parked());
@@ -184,7 +184,7 @@ fn batches_grow_back_after_offers_that_went_unused() {
 }
 
 #[test]
-fn handle_is_woken_beside_the_newest_request_if_another_could_leave() {
+fn handle_is_woken_during_the_newest_request_if_another_could_be_sent() {
     let mut rig = Rig::with(CoalesceLayer::new().max_queued(limit(1)).max_in_flight(limit(4)));
     let _hangs = rig.call();
     let [_never_polled, mut next] = [rig.parked(), rig.parked()];
@@ -205,7 +205,7 @@ fn short_replies_let_in_only_as_many_as_they_serve() {
 }
 
 #[test]
-fn wake_up_while_nobody_waits_grants_nothing_and_costs_no_place() {
+fn wake_up_while_nobody_waits_gives_no_permit_and_keeps_the_order() {
     let mut rig = Rig::queueing(1);
     let queued = rig.call();
     let [_offered, mut older, mut later] = [(); 3].map(|()| rig.parked());
@@ -253,7 +253,7 @@ fn crowded_after_unused_offers() -> (Rig, [Handle; 6], Vec<Call>) {
 }
 
 #[test]
-fn crowded_queue_honours_one_offer_for_each_request() {
+fn overfull_queue_honours_one_permit_for_each_request() {
     let (mut rig, mut handles, mut calls) = crowded_after_unused_offers();
     let ready = |handles: &mut [Handle]| {
         Vec::from_iter(handles.iter_mut().map(|handle| handle.poll_ready().is_ready()))
@@ -266,7 +266,7 @@ fn crowded_queue_honours_one_offer_for_each_request() {
 }
 
 #[test]
-fn handles_whose_offers_are_taken_back_keep_their_places() {
+fn handles_whose_permits_are_revoked_keep_their_positions() {
     let (rig, mut handles, calls) = crowded_after_unused_offers();
     let newcomer = rig.parked();
     assert_ready_ok!(handles[5].poll_ready());
@@ -275,15 +275,15 @@ fn handles_whose_offers_are_taken_back_keep_their_places() {
     }
 
     drop(calls);
-    for offered in 1..=5 {
-        assert_eq!((woken(&handles[..5]), newcomer.task.is_woken()), (offered, false));
+    for permitted in 1..=5 {
+        assert_eq!((woken(&handles[..5]), newcomer.task.is_woken()), (permitted, false));
         drop(rig.call());
     }
     assert!(newcomer.task.is_woken());
 }
 
 #[test]
-fn handle_whose_offer_was_taken_back_is_woken_past_an_idle_one_and_leaves_nothing_behind() {
+fn handle_with_a_revoked_permit_is_woken_behind_an_idle_handle_and_leaks_nothing() {
     let (mut rig, [mut first, mut idle, mut dropped, mut last, ..], calls) =
         crowded_after_unused_offers();
     assert_ready_ok!(first.poll_ready());
@@ -310,7 +310,7 @@ fn polling_a_full_queue_again_and_again_gains_nothing() {
 }
 
 #[test]
-fn handle_does_not_starve_when_two_ready_handles_take_the_room() {
+fn handle_does_not_starve_when_two_ready_handles_take_the_capacity() {
     let rig = Rig::queueing(1);
     let mut queued = vec![rig.call()];
     let mut loser = rig.parked();

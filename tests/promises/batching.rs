@@ -7,7 +7,7 @@ use tower_coalesce::CoalesceLayer;
 use crate::support::*;
 
 #[test]
-fn lone_call_leaves_in_the_next_turn_without_being_polled() {
+fn lone_call_is_sent_in_the_next_turn_without_being_polled() {
     let mut rig = Rig::new();
     for n in 1..=3 {
         let future = rig.clock.call(());

@@ -236,7 +236,9 @@ async fn own_ordinal_works_and_a_gap_fails_only_the_call_that_meets_it() {
     assert_eq!((a.unwrap(), c.unwrap()), (Floor(12), Floor(14)));
     let error = b.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Upstream);
-    assert!(story(&error).contains("a gap in the ordinals of `promises::composition::Floor`"));
+    assert!(
+        error_chain(&error).contains("a gap in the ordinals of `promises::composition::Floor`")
+    );
 
     let ranges = floors.ranges();
     let (ends_in_gap, _) = tokio::join!(ranges.fresh(count(2)), floors.fresh());

@@ -25,7 +25,7 @@ fn upstream_error_reaches_its_whole_batch_and_nobody_else() {
         assert_eq!(error.source().unwrap().downcast_ref(), Some(&Outage(7)));
         assert_eq!(error.find(), Some(&Outage(7)));
         assert!(error.find::<std::io::Error>().is_none());
-        assert_eq!(story(&error), "upstream request failed: outage 7");
+        assert_eq!(error_chain(&error), "upstream request failed: outage 7");
         assert!(format!("{error:?}").contains("Outage(7)"));
     }
     assert_eq!(value(fourth), 1);
@@ -42,7 +42,10 @@ fn panic_in_the_future_fails_only_its_batch() {
 
     let error = error(a);
     assert_eq!(error.kind(), ErrorKind::Panicked);
-    assert_eq!(story(&error), "upstream request panicked: panicked with: injected PanicInFuture");
+    assert_eq!(
+        error_chain(&error),
+        "upstream request panicked: panicked with: injected PanicInFuture"
+    );
     assert_eq!(value(b), 1);
     assert_eq!(rig.stats().failed_requests, 1);
 }
@@ -115,7 +118,7 @@ fn errors_after_fault(fault: Fault) -> Vec<Error> {
 fn error_in_poll_ready_closes_the_layer() {
     for error in errors_after_fault(Fault::ErrorInPollReady) {
         assert_eq!(error.find(), Some(&Outage(0)));
-        assert_eq!(story(&error), "coalescer is closed: outage 0");
+        assert_eq!(error_chain(&error), "coalescer is closed: outage 0");
     }
 }
 
@@ -124,7 +127,7 @@ fn panic_in_poll_ready_or_call_closes_the_layer_and_says_so() {
     for fault in [Fault::PanicInPollReady, Fault::PanicInCall] {
         for error in errors_after_fault(fault) {
             assert_eq!(error.to_string(), "coalescer is closed because its upstream panicked");
-            assert!(story(&error).ends_with(&format!("injected {fault:?}")));
+            assert!(error_chain(&error).ends_with(&format!("injected {fault:?}")));
         }
     }
 }
@@ -132,7 +135,7 @@ fn panic_in_poll_ready_or_call_closes_the_layer_and_says_so() {
 #[test]
 fn dropping_the_worker_closes_the_layer() {
     for error in errors_after(|_, worker| drop(worker)) {
-        assert_eq!(story(&error), "coalescer is closed: the worker was dropped");
+        assert_eq!(error_chain(&error), "coalescer is closed: the worker was dropped");
     }
 }
 
@@ -175,7 +178,7 @@ fn lone_error<E: Into<BoxError>>(reply: fn() -> Result<Range<u64>, E>) -> Error 
 #[test]
 fn panic_whose_payload_panics_when_dropped_is_contained() {
     let error = lone_error::<BoxError>(|| panic_any(Grenade));
-    assert!(story(&error).ends_with("a payload that is not text"));
+    assert!(error_chain(&error).ends_with("a payload that is not text"));
 }
 
 #[test]
@@ -186,7 +189,9 @@ fn panic_in_converting_the_error_fails_the_batch() {
             panic!("no conversion")
         }
     }
-    assert!(story(&lone_error(|| Err(Unconvertible))).ends_with("panicked with: no conversion"));
+    assert!(
+        error_chain(&lone_error(|| Err(Unconvertible))).ends_with("panicked with: no conversion")
+    );
 }
 
 #[test]

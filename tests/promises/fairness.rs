@@ -45,7 +45,7 @@ fn main_future_gets_its_share_beside_spawned_loopers() {
 }
 
 #[test]
-fn rival_who_takes_the_room_as_each_request_leaves_starves_nobody() {
+fn rival_that_takes_the_capacity_as_each_request_is_sent_starves_nobody() {
     // The upstream's `call` is the first moment at which another core could see the room.
     let rival = Arc::new(Mutex::new(None::<Coalesce<u64>>));
     let mut taken = Vec::new();
@@ -123,7 +123,7 @@ fn longest_queue(crowd: usize, most_granted: Count) -> u64 {
 }
 
 #[test]
-fn bound_holds_when_callers_dawdle_between_ready_and_call() {
+fn bound_holds_when_callers_pause_between_ready_and_call() {
     let queued = longest_queue(10_000, count(10));
     assert!(queued <= 3 * 40, "{queued} queued");
 }
@@ -135,7 +135,7 @@ fn bound_holds_when_replies_are_short() {
 }
 
 #[test]
-fn bound_holds_in_a_second_stall_for_lasting_clones_that_shed_load() {
+fn bound_holds_in_a_second_stall_for_long_lived_clones_that_shed_load() {
     let mut rig = Rig::queueing(10);
     let mut clones = vec![LoadShed::new(rig.clock.clone()); 5_000];
     let mut call_each = || {

@@ -38,13 +38,13 @@ fn new_coalescer_takes_at_most_4_kb() {
 fn idle_heap(threads: usize, after_contention: bool) -> i64 {
     let (clock, worker) = CoalesceLayer::new().pair(Counter::default());
     let mut worker = task::spawn(worker);
-    let crew = Crew::new(threads);
+    let threads = Threads::new(threads);
     if after_contention {
-        crew.jostle(&clock);
+        threads.jostle(&clock);
     }
     for thread in 0..threads {
         let mut handle = clock.clone();
-        let call = crew.on(thread, move || handle.call(()));
+        let call = threads.on(thread, move || handle.call(()));
         run(&mut worker);
         assert_eq!(call.now_or_never().unwrap().unwrap(), thread as u64 + 1);
     }
@@ -71,11 +71,11 @@ fn burst_from_every_lane_leaves_under_1_2_mb() {
     let layer = CoalesceLayer::new().max_in_flight(limit(64)).max_batch(count(1_500));
     let (clock, worker) = layer.pair(Counter::default());
     let mut worker = task::spawn(worker);
-    let crew = Crew::new(16);
-    crew.jostle(&clock);
+    let threads = Threads::new(16);
+    threads.jostle(&clock);
     for _ in 0..2 {
         let mut handle = clock.clone();
-        let calls = crew.together(move || {
+        let calls = threads.together(move || {
             let mut cx = Context::from_waker(Waker::noop());
             let mut calls: Vec<_> = (0..3_000).map(|_| handle.call(())).collect();
             calls.iter_mut().for_each(|call| assert_pending!(call.poll_unpin(&mut cx)));

@@ -7,7 +7,7 @@ use tower_coalesce::{CoalesceLayer, ErrorKind, Range};
 use crate::support::*;
 
 #[test]
-fn late_caller_does_not_join_a_request_that_has_left() {
+fn late_caller_does_not_join_a_request_that_was_sent() {
     let mut rig = Rig::new();
     let a = rig.in_flight();
     rig.upstream.grant(10..=10);
@@ -20,7 +20,7 @@ fn late_caller_does_not_join_a_request_that_has_left() {
 }
 
 #[test]
-fn late_caller_does_not_inherit_the_place_of_a_cancelled_one() {
+fn late_caller_does_not_inherit_the_position_of_a_cancelled_one() {
     for finish_abandoned in [false, true] {
         let mut rig = Rig::with(CoalesceLayer::new().finish_abandoned(finish_abandoned));
         let a = rig.in_flight();
@@ -77,7 +77,7 @@ fn backward_reply_fails_its_batch_and_the_layer_goes_on() {
         let error = error(b);
         assert_eq!(error.kind(), ErrorKind::Regressed);
         assert_eq!(
-            story(&error),
+            error_chain(&error),
             format!("upstream went backwards: it granted {backward} after 100")
         );
         assert_eq!((value(a), value(c)), (100, 101));

@@ -154,7 +154,7 @@ fn request_sent_after_an_observation_must_be_granted_higher_values() {
 }
 
 #[test]
-fn request_already_out_is_judged_by_the_mark_as_it_was() {
+fn request_in_flight_is_checked_against_the_mark_from_when_it_was_sent() {
     let mut rig = Rig::new();
     let out = rig.in_flight();
     rig.clock.observe(100);

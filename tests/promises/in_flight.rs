@@ -20,7 +20,7 @@ fn out<const N: usize>(layer: CoalesceLayer<Upstream>) -> (Rig, [Call; N]) {
 }
 
 #[test]
-fn callers_queue_once_every_slot_is_taken_and_leave_when_any_is_free() {
+fn calls_queue_once_every_slot_is_taken_and_are_sent_when_any_is_free() {
     let mut rig = Rig::several(3, CoalesceLayer::new());
     let _calls = [(); 8].map(|()| rig.in_flight());
     assert_eq!(rig.upstream.counts(), [1, 1, 1]);

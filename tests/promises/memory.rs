@@ -184,7 +184,7 @@ fn memory_is_given_back_after_a_spike_of_parked_handles_whose_newest_survives() 
 }
 
 #[test]
-fn memory_is_given_back_after_a_spike_of_parked_handles_that_were_all_offered_room() {
+fn memory_is_given_back_after_a_spike_of_parked_handles_that_all_got_permits() {
     let layer = CoalesceLayer::new().max_batch(count(SPIKE as u32)).max_queued(limit(SPIKE));
     let mut rig = Rig::with(layer);
     assert_given_back(|| {
@@ -257,7 +257,7 @@ fn wakers_of_a_large_batch_are_given_back_under_continuing_load() {
 }
 
 #[test]
-fn survivors_keep_their_places_and_answers_as_storage_shrinks_and_regrows() {
+fn survivors_keep_their_positions_and_answers_as_storage_shrinks_and_regrows() {
     let mut rig = Counting::new();
     let mut random = fastrand::Rng::with_seed(1);
     let mut survivors = Vec::new();

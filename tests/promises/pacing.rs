@@ -126,7 +126,7 @@ fn stall_holds_up_everybody_with_one_in_flight() {
 }
 
 #[test]
-fn stall_holds_up_few_with_four_in_flight_and_upsets_no_pace() {
+fn stall_holds_up_few_with_four_in_flight_and_does_not_disturb_pacing() {
     let run = Run::at_50_a_round_trip(4, STALLING, 300.0);
     assert!(run.p99() <= 2.0);
 
@@ -157,7 +157,7 @@ fn nobody_waits_over_two_round_trips_when_the_rate_jumps_or_falls_a_hundredfold(
 }
 
 #[test]
-fn call_leaves_at_once_while_calls_are_fewer_than_the_slots() {
+fn call_is_sent_at_once_while_calls_are_fewer_than_the_slots() {
     for max_in_flight in [2, 4, 8] {
         let rate = max_in_flight as f64 - 0.5;
         let arrivals: Vec<_> = (0..200).map(|call| f64::from(call) / rate).collect();
@@ -166,7 +166,7 @@ fn call_leaves_at_once_while_calls_are_fewer_than_the_slots() {
 }
 
 #[test]
-fn call_leaves_at_once_when_none_is_in_flight_however_busy_it_was() {
+fn call_is_sent_at_once_when_none_is_in_flight_however_busy_it_was() {
     let mut arrivals = poisson(&[(50.0, 20.0)]);
     arrivals.extend([25.0, 30.0]);
     assert!(Run::new(4, STEADY, &arrivals).waits.ends_with(&[1.0, 1.0]));

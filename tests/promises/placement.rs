@@ -41,7 +41,7 @@ fn call_from_a_runtime_without_timers_leaves_the_worker_where_it_is() {
 }
 
 #[test]
-fn call_from_a_passing_runtime_leaves_the_worker_where_it_is() {
+fn call_from_a_short_lived_runtime_does_not_move_the_worker() {
     watchdog(|| {
         let (clock, threads) = watched();
         let home = pool("home");
@@ -55,21 +55,21 @@ fn call_from_a_passing_runtime_leaves_the_worker_where_it_is() {
 }
 
 #[test]
-fn multi_thread_caller_takes_over_from_a_resting_runtime_with_a_request_out() {
+fn multi_thread_caller_takes_over_from_an_idle_runtime_with_a_request_in_flight() {
     watchdog(|| {
         // The first request waits for a timer of the resting runtime.
         let mut clock = CoalesceLayer::new().layer(delayed(|_| sleep(Duration::from_millis(1))));
-        let (resting, lasting) = (paused(), pool("lasting"));
+        let (idle, long_lived) = (paused(), pool("long_lived"));
         let early = {
-            let _entered = resting.enter();
+            let _entered = idle.enter();
             clock.call(())
         };
-        resting.block_on(yield_now());
+        idle.block_on(yield_now());
         assert_eq!(clock.stats().requests, 1);
 
-        let late = lasting.block_on(clock.fresh()).unwrap();
+        let late = long_lived.block_on(clock.fresh()).unwrap();
         assert!(block_on(early).unwrap() < late);
-        assert!(lasting.block_on(clock.fresh()).unwrap() > late);
+        assert!(long_lived.block_on(clock.fresh()).unwrap() > late);
     });
 }
 
@@ -113,13 +113,13 @@ fn current_thread() -> Runtime {
 }
 
 #[test]
-fn runtime_that_rests_with_a_call_waiting_holds_up_no_other() {
+fn idle_runtime_with_a_call_waiting_holds_up_no_other() {
     watchdog(|| {
         let home = pool("home");
         let (mut clock, threads) = home.block_on(async { watched() });
-        let resting = current_thread();
+        let idle = current_thread();
         let early = {
-            let _entered = resting.enter();
+            let _entered = idle.enter();
             clock.call(())
         };
         let late = current_thread().block_on(clock.fresh()).unwrap();
@@ -129,12 +129,12 @@ fn runtime_that_rests_with_a_call_waiting_holds_up_no_other() {
 }
 
 #[test]
-fn plain_thread_is_served_after_a_runtime_that_now_rests() {
+fn plain_thread_is_served_after_a_runtime_that_is_now_idle() {
     watchdog(|| {
         let home = pool("home");
         let (clock, _threads) = home.block_on(async { watched() });
-        let resting = current_thread();
-        assert_eq!(resting.block_on(clock.fresh()).unwrap(), 1);
+        let idle = current_thread();
+        assert_eq!(idle.block_on(clock.fresh()).unwrap(), 1);
         assert_eq!(block_on(clock.fresh()).unwrap(), 2);
     });
 }

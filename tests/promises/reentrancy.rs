@@ -130,25 +130,25 @@ enum Moment {
     Drop,
 }
 
-type Errand = (Moment, Box<dyn FnOnce() + Send>);
+type Callback = (Moment, Box<dyn FnOnce() + Send>);
 
 /// Runs an errand at its moment. It grants plenty, so a caller who wrongly joined would be served.
 #[derive(Clone, Default)]
 struct Meddler {
-    errand: Arc<Mutex<Option<Errand>>>,
+    callback: Arc<Mutex<Option<Callback>>>,
     next: u64,
 }
 
 struct Reply(Meddler);
 
 impl Meddler {
-    fn plan(&self, moment: Moment, errand: impl FnOnce() + Send + 'static) {
-        *self.errand.lock().unwrap() = Some((moment, Box::new(errand)));
+    fn plan(&self, moment: Moment, callback: impl FnOnce() + Send + 'static) {
+        *self.callback.lock().unwrap() = Some((moment, Box::new(callback)));
     }
 
     fn reach(&self, now: Moment) {
-        let errand = self.errand.lock().unwrap().take_if(|(moment, _)| *moment == now);
-        errand.into_iter().for_each(|(_, errand)| errand());
+        let callback = self.callback.lock().unwrap().take_if(|(moment, _)| *moment == now);
+        callback.into_iter().for_each(|(_, callback)| callback());
     }
 }
 
@@ -198,7 +198,7 @@ fn at_each_moment<F: Future<Output = ()>>(
 }
 
 #[test]
-fn call_made_by_the_upstream_joins_only_a_request_that_has_not_left() {
+fn call_made_by_the_upstream_joins_only_a_request_that_is_not_yet_sent() {
     at_each_moment(|moment, upstream, clock| async move {
         let (mut handle, (report, reported)) = (clock.clone(), mpsc::channel());
         upstream.plan(moment, move || report.send(handle.call(())).unwrap());
@@ -223,7 +223,7 @@ fn upstream_may_cancel_its_only_caller_and_call_in_its_place() {
 
 /// The waker is cloned after the queue was seen to be full, and before the handle parks.
 #[test]
-fn room_freed_just_before_a_handle_parks_is_not_missed() {
+fn capacity_freed_just_before_a_handle_parks_is_not_missed() {
     without_deadlock(|| {
         let rig = Rig::queueing(1);
         let fills = Mutex::new(Some(rig.call()));

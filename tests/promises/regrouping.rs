@@ -80,7 +80,7 @@ fn hold_does_not_wait_for_a_task_that_keeps_its_thread() {
 }
 
 #[test]
-fn lone_call_leaves_within_two_turns_although_answers_lie_unread() {
+fn lone_call_is_sent_within_two_turns_although_answers_are_unread() {
     let runtime = Builder::new_current_thread().build().unwrap();
     let turn = Arc::new(AtomicUsize::new(0));
     for task in 0..8 {
@@ -172,7 +172,7 @@ fn looping_callers_are_merged_unless_regrouping_is_off() {
 }
 
 #[test]
-fn without_regrouping_a_request_leaves_in_the_turn_that_takes_the_reply() {
+fn without_regrouping_a_request_is_sent_in_the_turn_that_takes_the_reply() {
     let mut rig = Rig::with(CoalesceLayer::new().regroup(false));
     let _answered: [_; 8] = rig.calls();
     rig.run();

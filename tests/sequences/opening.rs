@@ -12,7 +12,7 @@ use tower_coalesce::{Coalesce, ErrorKind, Sequences};
 use crate::support::{Get, Scripted, answer, marked};
 
 #[test]
-fn callers_who_meet_share_one_open_and_other_keys_do_not_wait_for_it() {
+fn concurrent_callers_share_one_open_and_other_keys_do_not_wait_for_it() {
     let script = Scripted::new();
     let [first, other, second] = ["a", "b", "a"].map(|key| script.waiting(key));
     let [a, b] = script.opens();

@@ -99,7 +99,7 @@ impl Rig {
     fn hold(&mut self, mut between: impl FnMut(&mut Self)) -> usize {
         let mut turns = 0;
         while self.request.is_none() {
-            assert!(turns < 200 && self.worker.is_woken(), "the request is held for good");
+            assert!(turns < 200 && self.worker.is_woken(), "the request is held forever");
             between(self);
             self.turn();
             turns += 1;
@@ -108,12 +108,12 @@ impl Rig {
     }
 
     /// One round trip, with 16 new callers. Returns whether it ended in a hold.
-    fn round(&mut self, hold_pays: bool) -> bool {
+    fn round(&mut self, hold_succeeds: bool) -> bool {
         self.call(16);
         self.reply();
         let (is_held, answered) = (self.request.is_none(), self.answered.len());
         self.collect(answered);
-        if is_held && hold_pays {
+        if is_held && hold_succeeds {
             self.call(answered);
         }
         self.hold(|_| {});
@@ -152,7 +152,7 @@ fn it_takes_two_answered_callers_to_hold() {
 }
 
 #[test]
-fn hold_ends_when_the_answered_have_left_for_good() {
+fn hold_ends_when_the_answered_callers_do_not_call_again() {
     assert_eq!(Rig::answered(8).hold(|rig| rig.collect(8)), 1);
 }
 
@@ -167,7 +167,7 @@ fn hold_waits_a_little_for_the_last_to_call_again() {
 }
 
 #[test]
-fn caller_who_is_alone_leaves_within_two_turns() {
+fn lone_call_is_sent_within_two_turns() {
     assert_eq!(Rig::answered(16).hold(|_| {}), 2);
 }
 
@@ -193,7 +193,7 @@ fn hold_ends_128_turns_after_the_last_answer_was_collected() {
 }
 
 #[test]
-fn hold_leaves_callers_in_peace_for_25_nanoseconds_each() {
+fn hold_skips_turns_for_25_nanoseconds_per_missing_caller() {
     for (nanoseconds, turns) in [(0, 1), (1_000, 3), (2_500, 1)] {
         let mut rig = Rig::answered(101);
         rig.come_back(1);
@@ -204,7 +204,7 @@ fn hold_leaves_callers_in_peace_for_25_nanoseconds_each() {
 }
 
 #[test]
-fn hold_ends_if_the_clock_stops_while_callers_are_left_in_peace() {
+fn hold_ends_if_the_clock_stops_while_turns_are_skipped() {
     let mut rig = Rig::answered(101);
     rig.come_back(1);
     rig.turn();
@@ -213,7 +213,7 @@ fn hold_ends_if_the_clock_stops_while_callers_are_left_in_peace() {
 }
 
 #[test]
-fn caller_who_is_alone_is_not_left_in_peace() {
+fn no_turn_is_skipped_for_a_lone_call() {
     assert_eq!(Rig::answered(1000).hold(|_| pass(Duration::from_nanos(1))), 2);
 }
 
@@ -307,35 +307,35 @@ fn hold_does_not_wait_for_an_older_answer() {
 }
 
 /// The batches that pass between one hold and the next, when nobody ever calls again.
-fn pauses(rig: &mut Rig, holds: usize) -> Vec<usize> {
-    let mut pause = || (0..1000).position(|_| rig.round(false)).unwrap();
-    (0..holds).map(|_| pause()).collect()
+fn backoffs(rig: &mut Rig, holds: usize) -> Vec<usize> {
+    let mut backoff = || (0..1000).position(|_| rig.round(false)).unwrap();
+    (0..holds).map(|_| backoff()).collect()
 }
 
 #[test]
-fn holds_that_do_not_pay_grow_rare() {
+fn failed_holds_back_off_exponentially() {
     let mut rig = Rig::new(CoalesceLayer::new(), 16);
-    assert_eq!(pauses(&mut rig, 10), [0, 2, 6, 14, 30, 62, 126, 254, 256, 256]);
+    assert_eq!(backoffs(&mut rig, 10), [0, 2, 6, 14, 30, 62, 126, 254, 256, 256]);
 }
 
 #[test]
-fn holds_that_pay_slowly_earn_back_trust() {
+fn successful_holds_slowly_reduce_the_backoff() {
     let mut rig = Rig::new(CoalesceLayer::new(), 16);
-    assert_eq!(pauses(&mut rig, 4), [0, 2, 6, 14]);
+    assert_eq!(backoffs(&mut rig, 4), [0, 2, 6, 14]);
     assert_eq!((0..1000).position(|_| rig.round(true)), Some(30));
     // That success took the pause from 30 to 26.
-    assert_eq!(pauses(&mut rig, 2), [0, 54]);
+    assert_eq!(backoffs(&mut rig, 2), [0, 54]);
 }
 
 #[test]
-fn hold_pays_if_three_quarters_are_back_within_a_round_trip() {
-    for (back, time, pays) in [(12, 1, true), (11, 1, false), (16, 2, false)] {
+fn hold_succeeds_if_three_quarters_are_back_within_a_round_trip() {
+    for (back, time, succeeds) in [(12, 1, true), (11, 1, false), (16, 2, false)] {
         let mut rig = Rig::answered(16);
         rig.collect(16);
         rig.call(back);
         pass(ROUND_TRIP * time);
         rig.hold(|_| {});
-        assert_eq!(rig.round(false), pays, "{back} back after {time} round trips");
+        assert_eq!(rig.round(false), succeeds, "{back} back after {time} round trips");
     }
 }
 

@@ -9,7 +9,7 @@ use tower::Service;
 use tower_coalesce::{Coalesce, CoalesceRanges, ErrorKind};
 
 use super::naive::{Answer, Lately, Model};
-use crate::support::{Crew, Probe, count};
+use crate::support::{Probe, Threads, count};
 
 const HANDLES: usize = 6;
 
@@ -17,7 +17,7 @@ pub struct Handles<'a> {
     handles: Vec<Handle>,
     /// Indices of `handles`, the longest-parked first.
     parked: Vec<usize>,
-    crew: Option<&'a Crew>,
+    threads: Option<&'a Threads>,
 }
 
 struct Handle {
@@ -39,15 +39,15 @@ enum Readiness {
     /// Woken by an idle worker, which grants nothing. It may have been offered room as well.
     Roused,
     /// Offered room, and not polled since.
-    Offered,
+    Permitted,
     Ready,
 }
 
 impl<'a> Handles<'a> {
-    pub fn new(clock: &Coalesce<u64>, crew: Option<&'a Crew>) -> Self {
+    pub fn new(clock: &Coalesce<u64>, threads: Option<&'a Threads>) -> Self {
         let faces = [Face::Single(clock.clone()), Face::Ranges(clock.ranges())];
         let handles = faces.into_iter().cycle().take(HANDLES).map(Handle::new).collect();
-        Self { handles, parked: Vec::new(), crew }
+        Self { handles, parked: Vec::new(), threads }
     }
 
     pub fn poll_ready(&mut self, pick: usize, new_waker: bool, model: &mut Model) {
@@ -61,7 +61,7 @@ impl<'a> Handles<'a> {
             Face::Ranges(ranges) => ranges.poll_ready(cx),
         });
         let is_crowded = model.holds(2);
-        let has_offer = *readiness == Readiness::Offered
+        let has_offer = *readiness == Readiness::Permitted
             || (*readiness == Readiness::Roused && polled.is_ready());
         let is_honoured =
             has_offer && !(is_crowded && mem::replace(&mut model.was_crowded_in, true));
@@ -85,8 +85,8 @@ impl<'a> Handles<'a> {
     pub fn call(&mut self, pick: usize, wants: u32) -> (u32, BoxFuture<'static, Answer>, Probe) {
         let Handle { mut face, probe, .. } = self.take(pick);
         let call = move || (face.call(wants), face);
-        let ((wants, future), face) = match self.crew {
-            Some(crew) => crew.on(pick % HANDLES, call),
+        let ((wants, future), face) = match self.threads {
+            Some(threads) => threads.on(pick % HANDLES, call),
             None => call(),
         };
         self.handles[pick % HANDLES].face = face;
@@ -118,14 +118,14 @@ impl<'a> Handles<'a> {
             if probe.is_woken() {
                 assert!(lately.had_room, "a handle was woken for a full queue");
                 assert!(!older_sleeps, "a handle was woken ahead of an older one");
-                *readiness = if lately.was_idle { Readiness::Roused } else { Readiness::Offered };
+                *readiness = if lately.was_idle { Readiness::Roused } else { Readiness::Permitted };
                 any_woke = true;
             } else {
                 older_sleeps = true;
             }
         }
         let is_owed = lately.room_was_freed && older_sleeps;
-        assert!(!is_owed || any_woke || may_have_taken_offer, "freed room was offered to nobody");
+        assert!(!is_owed || any_woke || may_have_taken_offer, "freed room was permitted to nobody");
     }
 
     /// Leaves a clone in its place.

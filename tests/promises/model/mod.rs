@@ -11,7 +11,7 @@ use proptest::collection::vec;
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::support::Crew;
+use crate::support::Threads;
 use steps::{Action, Settings};
 use world::World;
 
@@ -20,14 +20,14 @@ fn cases() -> u32 {
     Config::default().cases.max(300)
 }
 
-fn play(cases: u32, max_in_flight: RangeInclusive<usize>, crew: Option<&Crew>) {
-    play_from(cases, (steps::settings(max_in_flight), vec(steps::step(), 0..120)), crew);
+fn play(cases: u32, max_in_flight: RangeInclusive<usize>, threads: Option<&Threads>) {
+    play_from(cases, (steps::settings(max_in_flight), vec(steps::step(), 0..120)), threads);
 }
 
 fn play_from(
     cases: u32,
     scenarios: impl Strategy<Value = (Settings, Vec<(Action, bool)>)>,
-    crew: Option<&Crew>,
+    threads: Option<&Threads>,
 ) {
     let config = Config {
         cases,
@@ -36,7 +36,7 @@ fn play_from(
         ..Config::default()
     };
     let outcome = TestRunner::new(config).run(&scenarios, |(settings, steps)| {
-        let mut world = World::new(settings, crew);
+        let mut world = World::new(settings, threads);
         for (action, then_run) in steps {
             world.act(action);
             if then_run {
@@ -61,11 +61,11 @@ fn layer_does_so_with_several_in_flight() {
 
 #[test]
 fn layer_does_so_when_called_from_several_threads() {
-    play(cases() / 20, 1..=4, Some(&Crew::new(3)));
+    play(cases() / 20, 1..=4, Some(&Threads::new(3)));
 }
 
 #[test]
-fn layer_does_so_when_offers_of_room_pile_up() {
+fn layer_does_so_when_unused_permits_accumulate() {
     let tiny = steps::settings(1..=2).prop_map(|it| Settings { max_queued: Some(1), ..it });
     let rounds = vec(steps::unused_offers(), 1..4).prop_map(|rounds| rounds.concat());
     play_from(cases(), (tiny, rounds), None);

@@ -9,7 +9,7 @@ use tower_coalesce::{Coalesce, CoalesceLayer, ErrorKind};
 use super::handles::Handles;
 use super::naive::{Answer, Model, Request};
 use super::steps::{Action, Settings};
-use crate::support::{Crew, Driver, Outage, Probe, Rig, Script, count, limit};
+use crate::support::{Driver, Outage, Probe, Rig, Script, Threads, count, limit};
 
 pub struct World<'a> {
     model: Model,
@@ -31,7 +31,7 @@ struct Call {
 
 impl<'a> World<'a> {
     /// With a crew, each handle calls from a thread of its own.
-    pub fn new(settings: Settings, crew: Option<&'a Crew>) -> Self {
+    pub fn new(settings: Settings, threads: Option<&'a Threads>) -> Self {
         let mut layer = CoalesceLayer::new()
             .max_batch(count(settings.max_batch))
             .allow_unordered(settings.allow_unordered)
@@ -44,13 +44,13 @@ impl<'a> World<'a> {
         let Rig { clock, upstream, worker } = Rig::several(settings.max_in_flight, layer);
         upstream.take_uses();
         let mut model = Model::new(settings);
-        if let Some(crew) = crew {
-            crew.jostle(&clock);
+        if let Some(threads) = threads {
+            threads.jostle(&clock);
             model.dropped_earlier(clock.stats().calls);
         }
         Self {
             model,
-            handles: Handles::new(&clock, crew),
+            handles: Handles::new(&clock, threads),
             clock: Some(clock),
             is_watched: settings.is_watched,
             calls: Vec::new(),

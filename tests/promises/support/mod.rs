@@ -24,7 +24,7 @@ pub use hook::{Event, hooked};
 pub use probe::Probe;
 pub use scheduler::Scheduler;
 pub use script::{Fault, Script, Upstream, Use};
-pub use threads::{Crew, pool, watchdog};
+pub use threads::{Threads, pool, watchdog};
 pub use timing::{Delayed, delayed, outputs, paused, simulate, turns};
 
 pub type Call = Spawn<ResponseFuture<u64>>;
@@ -50,7 +50,7 @@ impl std::fmt::Display for Outage {
 impl StdError for Outage {}
 
 /// The messages of an error and all its sources.
-pub fn story(error: &(dyn StdError + 'static)) -> String {
+pub fn error_chain(error: &(dyn StdError + 'static)) -> String {
     let chain = iter::successors(Some(error), |&error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -184,15 +184,15 @@ impl Drop for Script {
     }
 }
 
-fn strikes(state: &Mutex<State>, fault: Fault, used: Option<Use>) -> bool {
+fn triggers(state: &Mutex<State>, fault: Fault, used: Option<Use>) -> bool {
     let mut state = state.lock().unwrap();
-    let strikes = state.fault.take_if(|injected| *injected == fault).is_some();
-    used.into_iter().filter(|_| strikes).for_each(|used| state.record(used));
-    strikes
+    let triggers = state.fault.take_if(|injected| *injected == fault).is_some();
+    used.into_iter().filter(|_| triggers).for_each(|used| state.record(used));
+    triggers
 }
 
 fn maybe_panic(state: &Mutex<State>, fault: Fault, used: Option<Use>) {
-    if strikes(state, fault, used) {
+    if triggers(state, fault, used) {
         // Bypasses the panic hook, whose output would bury a real failure.
         panic::resume_unwind(Box::new(format!("injected {fault:?}")));
     }
@@ -209,7 +209,7 @@ impl Service<Count> for Upstream {
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         maybe_panic(&self.state, Fault::PanicInPollReady, fatal(Fault::PanicInPollReady));
-        if strikes(&self.state, Fault::ErrorInPollReady, fatal(Fault::ErrorInPollReady)) {
+        if triggers(&self.state, Fault::ErrorInPollReady, fatal(Fault::ErrorInPollReady)) {
             return Poll::Ready(Err(Outage(0).into()));
         }
         let mut state = self.state.lock().unwrap();

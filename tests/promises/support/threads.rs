@@ -33,9 +33,9 @@ pub fn pool(name: &str) -> Runtime {
 type Job = Box<dyn FnOnce() + Send>;
 
 /// Threads that do as they are told, so that a test decides which thread calls when.
-pub struct Crew(Vec<mpsc::Sender<Job>>);
+pub struct Threads(Vec<mpsc::Sender<Job>>);
 
-impl Crew {
+impl Threads {
     pub fn new(threads: usize) -> Self {
         let hire = |_| {
             let (jobs, inbox) = mpsc::channel::<Job>();
