@@ -5,16 +5,17 @@ use crate::util::unwind::Panic;
 
 pub(crate) type BoxError = Box<dyn error::Error + Send + Sync>;
 
-/// Writes an ordinal as the value that it stands for.
+/// Formats an ordinal as the value that it represents.
 pub(crate) type Show = fn(u64, &mut fmt::Formatter<'_>) -> fmt::Result;
 
-/// Why a call failed.
+/// The error of a failed call.
 ///
-/// All callers of a failed request share one error, so it is cheap to clone. The upstream's own
-/// error is its [`source`](error::Error::source), and [`find`](Self::find) gets it back by type.
+/// All calls in a failed batch share one error, so it is cheap to clone. The upstream's own error
+/// is the [`source`](error::Error::source). Use [`find`](Self::find) to get it by type.
 ///
-/// `{}` prints what failed, and `{:#}` adds the chain of causes, as in `upstream request failed:
-/// request timed out`. Causes may name hosts, so log the long form and show clients the short one.
+/// Formatting with `{}` prints what failed. `{:#}` adds the chain of causes, as in "upstream
+/// request failed: request timed out". Causes may name your servers, so log the long form and show
+/// the short form to clients.
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -22,27 +23,33 @@ pub struct Error(Arc<Details>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The request failed, or granted a value that its [`Ordinal`](crate::Ordinal) type lacks.
-    /// Trying again is safe.
+    /// The request failed, or the upstream granted a value that the [`Ordinal`](crate::Ordinal)
+    /// type cannot represent. It is safe to retry.
     Upstream,
-    /// The upstream went backwards: its reply was not wholly above the mark, which is the highest
-    /// value accepted or observed before the request left. The message names both values. The mark
-    /// is kept, and later replies are checked against it.
+    /// The coalescer detected a rewind. The reply had a value at or below the high-water mark from
+    /// when the request was sent. The message includes both values. The coalescer keeps its
+    /// high-water mark, and checks later replies against it.
     ///
-    /// **Do not retry.** Each attempt advances the upstream, so retries soon climb past this
-    /// client's mark, into values that other clients may already hold. So do other calls, unless
-    /// [`close_on_regression`](crate::CoalesceLayer::close_on_regression) is on.
+    /// **Do not retry.** Each attempt advances the upstream's counter. Retries soon pass this
+    /// coalescer's high-water mark, and then get values that other processes may already hold.
+    /// Other calls have the same effect, unless
+    /// [`close_on_regression`](crate::CoalesceLayer::close_on_regression) is enabled.
     Regressed,
-    /// The request's future panicked. Later calls are unaffected. A panic while that future is
-    /// dropped fails nobody.
+    /// The request's future panicked while it was polled. Later calls are not affected. A panic in
+    /// the future's destructor fails no call.
     Panicked,
-    /// There was no Tokio runtime to run the worker on, or that runtime shut down. A later call
-    /// starts a new worker. It comes from a call's future, never from `poll_ready`.
+    /// There was no Tokio runtime for the worker, or the worker's runtime shut down. The next call
+    /// starts a new worker. Only a call's future returns this error; `poll_ready` never does.
     Runtime,
-    /// The coalescer has closed for good, and the source says why: the upstream's `poll_ready`
-    /// failed or panicked, its `call` panicked, the [`Worker`](crate::Worker) was dropped, or a
-    /// regression [closed it](crate::CoalesceLayer::close_on_regression). Callers who had no
-    /// answer yet get this, and so do all later ones, from `poll_ready` and from futures.
+    /// The coalescer has closed permanently. The error's source gives one of these causes:
+    ///
+    /// - The upstream's `poll_ready` failed or panicked.
+    /// - The upstream's `call` panicked.
+    /// - The [`Worker`](crate::Worker) was dropped.
+    /// - The coalescer detected a rewind, and
+    ///   [`close_on_regression`](crate::CoalesceLayer::close_on_regression) is enabled.
+    ///
+    /// All unanswered calls and all later calls fail with this error, and so does `poll_ready`.
     Closed,
 }
 
@@ -50,21 +57,23 @@ struct Details {
     kind: ErrorKind,
     message: &'static str,
     source: Option<BoxError>,
-    /// Of a regression: the first value granted, and the mark.
+    /// For `Regressed`: the first value of the reply, and the high-water mark.
     values: Option<(u64, u64, Show)>,
 }
 
 impl Error {
-    /// What kind of failure this is.
+    /// Returns the kind of this error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The first error of type `E` in the chain of sources, starting at the upstream's own.
+    /// Returns the first error of type `E` in the chain of sources, starting with the upstream's
+    /// error.
     ///
-    /// It looks inside an [`io::Error`], and through the `Error` of another coalescer beneath. It
-    /// cannot see an error that `anyhow::Error` or `#[error(transparent)]` wraps, as neither gives
-    /// that as its `source`. Use `#[source]`, or unwrap the error beneath the layer:
+    /// The search looks inside an [`io::Error`], and inside the `Error` of a coalescer beneath this
+    /// one. It cannot find an error that is wrapped in `anyhow::Error` or by
+    /// `#[error(transparent)]`, because neither returns the wrapped error as its `source`. Use
+    /// `#[source]` instead, or unwrap the error beneath the layer:
     ///
     /// ```
     /// # use tower::{BoxError, timeout::error::Elapsed};
@@ -77,18 +86,18 @@ impl Error {
         self.causes().find_map(|error| error.downcast_ref())
     }
 
-    /// Whether the upstream went backwards: this error or one of its causes is
-    /// [`Regressed`](ErrorKind::Regressed). Do not retry if so.
+    /// Returns `true` if this error or one of its causes is [`Regressed`](ErrorKind::Regressed). Do
+    /// not retry such an error.
     ///
-    /// Unlike [`kind`](Self::kind), it also sees a regression that closed the coalescer, or that
-    /// another coalescer beneath this one met. Like [`find`](Self::find), it cannot see through
-    /// `anyhow::Error` or `#[error(transparent)]`, and then `close_on_regression` cannot either.
+    /// Unlike [`kind`](Self::kind), this method also detects a rewind that closed the coalescer, or
+    /// that a coalescer beneath this one reported. Like [`find`](Self::find), it cannot look inside
+    /// `anyhow::Error` or `#[error(transparent)]`. `close_on_regression` has the same limitation.
     pub fn is_regression(&self) -> bool {
         let nested = self.causes().filter_map(|error| error.downcast_ref());
         iter::once(self).chain(nested).any(|error| error.kind() == ErrorKind::Regressed)
     }
 
-    /// The chain of sources, with the errors that `source` skips.
+    /// Returns the chain of sources, including the wrapped errors that `source` skips.
     fn causes(&self) -> impl Iterator<Item = &(dyn error::Error + 'static)> {
         iter::successors(error::Error::source(self), |&error| wrapped(error).or(error.source()))
     }
@@ -154,14 +163,14 @@ impl error::Error for Error {
     }
 }
 
-/// The messages of an error's sources, less any that the one before has quoted already.
+/// Joins the messages of an error's sources. Skips a message that the previous one already quotes.
 pub(crate) fn sources(error: &dyn error::Error) -> Option<String> {
     let messages =
         iter::successors(error.source(), |error| error.source()).map(ToString::to_string);
     messages.reduce(|all, next| if all.ends_with(&next) { all } else { all + ": " + &next })
 }
 
-/// What `{:#}` adds to an error's own message.
+/// Writes the causes that `{:#}` adds to an error's own message.
 pub(crate) fn write_sources(error: &dyn error::Error, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     match f.alternate().then(|| sources(error)).flatten() {
         Some(sources) => write!(f, ": {sources}"),
@@ -169,7 +178,7 @@ pub(crate) fn write_sources(error: &dyn error::Error, f: &mut fmt::Formatter<'_>
     }
 }
 
-/// The content of a standard wrapper whose `source` is its content's source, not the content.
+/// Returns the error inside an `io::Error` or an `Arc`. Their `source` methods skip that error.
 fn wrapped<'a>(
     error: &'a (dyn error::Error + 'static),
 ) -> Option<&'a (dyn error::Error + 'static)> {

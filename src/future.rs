@@ -11,21 +11,21 @@ use crate::{Error, Ordinal, Range, Timestamp};
 #[cfg(feature = "sequences")]
 pub use crate::sequences::SequenceFuture;
 
-/// The answer to a call on a [`Coalesce`](crate::Coalesce).
+/// The future for a call on a [`Coalesce`](crate::Coalesce).
 ///
-/// The call is already queued, and is served whether or not this is polled. Polled again after
-/// it has completed, it stays pending.
+/// The call is already queued, and is served even if this future is not polled. If the future is
+/// polled after it has completed, it returns `Pending`.
 ///
 /// # Cancel safety
 ///
-/// Dropping it withdraws the call and affects no other caller.
+/// Dropping the future cancels the call, and affects no other caller.
 #[must_use = "dropping the future cancels the call"]
 pub struct ResponseFuture<T = Timestamp> {
     call: Call,
     value: PhantomData<fn() -> T>,
 }
 
-/// The answer to a call on a [`CoalesceRanges`](crate::CoalesceRanges). It behaves like a
+/// The future for a call on a [`CoalesceRanges`](crate::CoalesceRanges). It behaves like a
 /// [`ResponseFuture`].
 #[must_use = "dropping the future cancels the call"]
 pub struct RangeFuture<T = Timestamp>(pub(crate) ResponseFuture<T>);

@@ -11,10 +11,10 @@ use crate::queue::Settings;
 use crate::telemetry::{Metrics, Tracer};
 use crate::{Coalesce, Count, Ordinal, Range, Worker, value};
 
-/// Turns a `Service<Count, Response = Range<T>>` into a [`Coalesce<T>`].
+/// A layer that turns a `Service<Count, Response = Range<T>>` into a [`Coalesce<T>`].
 ///
-/// `S` is that upstream service, and is inferred. It needs to be neither `Clone` nor `Sync`.
-/// Each service that the layer wraps gets a queue of its own.
+/// `S` is the type of the upstream service, and is usually inferred. The upstream does not need to
+/// be `Clone` or `Sync`. Each service that the layer wraps gets its own queue.
 ///
 /// ```
 /// # #[cfg(feature = "tokio")] {
@@ -33,34 +33,42 @@ use crate::{Coalesce, Count, Ordinal, Range, Worker, value};
 /// # async fn allocate(_: tower_coalesce::Count) -> u64 { 1 }
 /// ```
 ///
-/// # When the upstream is asked
+/// # When requests are sent
 ///
-/// Its readiness is polled only while somebody waits and a request could leave. The batch is
-/// counted after that, from the callers who still wait, so a rate limit beneath the layer makes
-/// batches larger. Nobody joins a request that has left, and what a reply has left over is thrown
-/// away.
+/// The worker polls the upstream for readiness only while a call is waiting and a request could be
+/// sent. It forms the batch once the upstream is ready, so a rate limit beneath the layer makes
+/// batches larger.
 ///
-/// Once every handle is dropped, the calls that remain are still answered. Then the upstream is
-/// dropped.
+/// A call never joins a request that has already been sent. If a reply has more values than its
+/// batch needs, the worker discards the surplus.
+///
+/// After the last handle is dropped, the worker still answers the remaining calls. It then drops
+/// the upstream.
 ///
 /// # Where the worker runs
 ///
-/// `layer` needs no runtime. A call that finds no worker spawns one on the first of these that
-/// exists, or else gets [`Runtime`](crate::ErrorKind::Runtime):
+/// `layer` does not need a runtime. A call that finds no running worker spawns the worker on the
+/// first of these runtimes that exists:
 ///
 /// 1. The caller's multi-thread runtime.
-/// 2. The multi-thread runtime in which `layer` was called, unless that has shut down.
+/// 2. The multi-thread runtime in which `layer` was called, unless it has shut down.
 /// 3. The caller's current-thread runtime.
 ///
-/// The worker stays on a multi-thread runtime for as long as that lives. A current-thread one runs
-/// tasks only during `block_on`, so others take the worker over from it:
+/// If there is no such runtime, the call fails with [`Runtime`](crate::ErrorKind::Runtime).
 ///
-/// - A caller on a multi-thread runtime does so at once. Requests in flight may need the old
-///   runtime, so they are dropped, even with `finish_abandoned`, and their callers asked for again.
-/// - A caller on another current-thread runtime does so if it finds nobody waiting, so a `static`
-///   serves one runtime after another. Otherwise it, like a plain thread, needs the old one to run.
+/// The worker stays on a multi-thread runtime until that runtime shuts down. A current-thread
+/// runtime runs tasks only during `block_on`, so the worker can move away from it:
 ///
-/// If the worker's runtime shuts down, the callers of that moment get `Runtime`, and a later call
+/// - A call from a multi-thread runtime moves the worker there immediately. Requests in flight may
+///   depend on the old runtime, so the worker drops them, even with `finish_abandoned`. Their calls
+///   go into a new request.
+/// - A call from another current-thread runtime moves the worker there if no other call is waiting.
+///   A coalescer in a `static` can therefore serve one runtime after another. If another call is
+///   waiting, the new call completes only while the old runtime is running.
+/// - A call from a thread without a runtime does not move the worker. It also completes only while
+///   the old runtime is running.
+///
+/// If the worker's runtime shuts down, the waiting calls fail with `Runtime`, and the next call
 /// starts a new worker. To choose the runtime yourself, use [`pair`](Self::pair).
 pub struct CoalesceLayer<S> {
     settings: Settings,
@@ -71,114 +79,128 @@ pub struct CoalesceLayer<S> {
 }
 
 impl<S> CoalesceLayer<S> {
-    /// A layer with the default settings.
+    /// Creates a layer with the default settings.
     pub const fn new() -> Self {
         Self { settings: Settings::DEFAULT, metrics: None, name: None, upstream: PhantomData }
     }
 
-    /// The most values to ask for in one request. The default is 10,000, which is the most that
-    /// TimeLock grants.
+    /// Sets the maximum number of values in one request. The default is 10,000, which is the most
+    /// that TimeLock grants.
     ///
-    /// A request takes callers in order of arrival, up to the first who does not fit. Throughput
-    /// cannot exceed this many values a round trip, for each request in flight.
+    /// This also limits the size of a range. With the default, a call for 16,384 values gets at
+    /// most 10,000. See [Ranges can be short](crate::CoalesceRanges#ranges-can-be-short).
+    ///
+    /// A request takes calls in order of arrival, and stops at the first call that does not fit.
+    /// Throughput cannot exceed `max_batch` values per round trip, for each request in flight.
     #[must_use]
     pub const fn max_batch(mut self, max_batch: Count) -> Self {
         self.settings.max_batch = max_batch;
         self
     }
 
-    /// The number of queued callers at which `poll_ready` pends. Callers whose request has left
-    /// do not count.
+    /// Sets the number of queued calls at which `poll_ready` returns `Pending`. Calls whose request
+    /// is in flight do not count.
     ///
-    /// Unless this is set, the queue is full once its callers want four times
-    /// [`max_batch`](Self::max_batch) values, however many or few callers that is.
+    /// By default, the limit is on values instead of calls. The queue is full when its calls ask
+    /// for a total of four times [`max_batch`](Self::max_batch) values.
     ///
-    /// A full queue takes `max_queued / max_batch` round trips to drain. Keep that well under the
-    /// callers' timeout, or under overload all of them expire in the queue.
+    /// A full queue takes `max_queued / max_batch` round trips to drain. Keep that time well below
+    /// the callers' timeout. Otherwise, under overload, every call times out in the queue.
     #[must_use]
     pub const fn max_queued(mut self, max_queued: NonZeroUsize) -> Self {
         self.settings.max_queued = Some(max_queued);
         self
     }
 
-    /// Accepts replies in any order, for allocators whose ranges are unique but not increasing.
-    /// Off by default.
+    /// Accepts replies in any order. This is off by default.
     ///
-    /// This turns off the check behind [`Regressed`](crate::ErrorKind::Regressed), so uniqueness
-    /// and order are then only as good as the upstream's.
+    /// Enable it for an allocator whose ranges are unique but not increasing. It disables the check
+    /// that reports [`Regressed`](crate::ErrorKind::Regressed), so the uniqueness and order of
+    /// values then depend on the upstream alone.
     #[must_use]
     pub const fn allow_unordered(mut self, allow_unordered: bool) -> Self {
         self.settings.allow_unordered = allow_unordered;
         self
     }
 
-    /// Lets a request run on after all its callers have gone, while any handle or future remains.
-    /// Its reply then serves nobody, but moves the mark. Off by default: the request is dropped, as
-    /// it would be without the layer, so callers who all time out also get rid of a hung request.
+    /// Lets a request finish after all of its calls have been cancelled. This is off by default.
     ///
-    /// Turn it on if a connect or a retry beneath the layer can outlast the callers' timeout, and
-    /// so would never finish. There must then be a timeout beneath the layer, since nothing else
-    /// removes a request that hangs.
+    /// By default, the worker drops such a request, as the callers would without the layer. A hung
+    /// request therefore ends when all of its callers have timed out.
+    ///
+    /// Enable this setting if a connection attempt or a retry beneath the layer can take longer
+    /// than the callers' timeout, and so would never finish. You must then put a timeout beneath
+    /// the layer, because nothing else ends a hung request.
+    ///
+    /// The reply to an abandoned request raises the high-water mark, and its values are discarded.
+    /// The request is still dropped once no handle or future of the coalescer remains.
     #[must_use]
     pub const fn finish_abandoned(mut self, finish_abandoned: bool) -> Self {
         self.settings.finish_abandoned = finish_abandoned;
         self
     }
 
-    /// Closes the coalescer at the first regression. Off by default; **turn it on if a repeated
-    /// value would corrupt your data**.
+    /// Closes the coalescer when it detects a rewind. This is off by default. **Enable it if a
+    /// repeated value would corrupt your data.**
     ///
-    /// The callers of the refused reply get [`Regressed`](crate::ErrorKind::Regressed). All others
-    /// who wait, and all later ones, get [`Closed`](crate::ErrorKind::Closed) with that error as
-    /// its source. Answers that were given before can still be read. Any error of the upstream's
-    /// that [holds a regression](crate::Error::is_regression) closes it too.
+    /// The calls in the rejected batch fail with [`Regressed`](crate::ErrorKind::Regressed). All
+    /// other waiting calls, and all later calls, fail with [`Closed`](crate::ErrorKind::Closed),
+    /// whose source is the `Regressed` error. Calls that were already answered keep their values.
+    /// An upstream error that [contains a regression](crate::Error::is_regression) also closes the
+    /// coalescer.
     ///
-    /// When off, only that reply is refused. Each later call advances the upstream, which soon
-    /// passes this coalescer's mark and then grants values that other processes may hold.
+    /// When this setting is off, only the rejected batch fails. Each later call advances the
+    /// upstream's counter, which soon passes this coalescer's high-water mark. The coalescer then
+    /// returns values that other processes may already hold.
     #[must_use]
     pub const fn close_on_regression(mut self, close_on_regression: bool) -> Self {
         self.settings.close_on_regression = close_on_regression;
         self
     }
 
-    /// How many requests may be out at once. The default is one.
+    /// Sets how many requests can be in flight at once. The default is 1.
     ///
-    /// With `n`, a call waits about `1 / (2 n)` of a round trip for its request to leave, and a
-    /// request that stalls holds up only its own callers. The price is up to `n` times the
-    /// requests. Raise it to 4 for independent arrivals and an upstream that is far away; it gains
-    /// nothing where the upstream serves requests one after another.
+    /// With a limit of `n`, a call waits in the queue for about `1 / (2 n)` of a round trip, and a
+    /// stalled request delays only its own batch. In exchange, the upstream receives up to `n`
+    /// times as many requests. Use 4 if calls arrive independently and the upstream is far away. A
+    /// higher limit does not help if the upstream serves requests one at a time.
     ///
-    /// With more than one:
+    /// With a limit above 1:
     ///
-    /// - Values stay fresh and unique, and a call that starts after another has finished gets a
-    ///   greater one. Calls that overlap may be answered in either order, even on one handle.
-    /// - A reply is [`Regressed`](crate::ErrorKind::Regressed) if it is not wholly above the mark
-    ///   as it was when its request left, or if it overlaps a reply accepted since. One that was
-    ///   overtaken by more than `256 n` others cannot be checked, so the layer discards it and asks
-    ///   again.
-    /// - Requests are spread by counting calls: the next one waits for an `n`th of the calls that
-    ///   usually arrive in a round trip, or for the requests ahead of it to end. So if calls stop
-    ///   while those hang, that many callers wait with them, which can be hundreds. That takes two
-    ///   hung requests, but only one with `n = 2`, which is therefore best avoided.
+    /// - Values are still fresh and unique. A call that starts after another call has finished
+    ///   still gets a greater value. Concurrent calls may be answered in either order, even on one
+    ///   handle.
+    /// - Each reply is checked against the high-water mark from when its request was sent, and must
+    ///   not overlap any reply accepted since then. Otherwise, its batch fails with
+    ///   [`Regressed`](crate::ErrorKind::Regressed).
+    /// - A reply that more than `256 n` later replies have overtaken cannot be checked. The worker
+    ///   discards it, and sends a new request for its calls.
+    /// - The worker spaces requests by counting calls. It sends the next request after `1 / n` of
+    ///   the calls that usually arrive in a round trip, or when the earlier requests end. If calls
+    ///   stop arriving while the earlier requests hang, the queued calls wait too, and there can be
+    ///   hundreds of them. With `n = 2`, one hung request can cause this. With a higher limit it
+    ///   takes two, so avoid a limit of 2.
     #[must_use]
     pub const fn max_in_flight(mut self, max_in_flight: NonZeroUsize) -> Self {
         self.settings.max_in_flight = max_in_flight;
         self
     }
 
-    /// Whether the next request may wait briefly for callers who were just answered. On by default.
-    /// When off, a request leaves the moment it can.
+    /// Lets the worker delay a request briefly, so that the callers it has just answered can join.
+    /// This is on by default. When it is off, the worker sends each request as soon as possible.
     ///
-    /// Callers who call again as soon as they are answered tend to split into two groups that take
-    /// turns, so that each waits two round trips. Holding one request merges the groups, which can
-    /// double their rate.
+    /// Callers that call again as soon as they are answered tend to split into two alternating
+    /// groups. Each call then takes two round trips. Delaying one request merges the groups, which
+    /// can double their throughput.
     ///
-    /// A hold follows only a reply that served several callers, all of whom fit in the next
-    /// request. It sets no timer: the worker yields, and looks again. It ends when the callers are
-    /// back or have left, when no answer was collected for 30 µs or 128 turns of the scheduler,
-    /// or after one round trip. A caller who is alone leaves within two turns. After a hold that
-    /// did not pay, up to 256 batches pass before the next try. It reads the clock, which is
-    /// Tokio's with that feature, so it is off on WebAssembly.
+    /// The worker delays a request only after a reply that answered several calls, and only if all
+    /// of those callers would fit in the next request. It yields to the scheduler instead of
+    /// setting a timer. The delay ends when the callers have called again, when they stop
+    /// collecting their answers, or after one round trip. If only one call is queued, the worker
+    /// yields at most twice. When delays do not help, the worker tries them less often.
+    ///
+    /// Regrouping reads the clock, which is Tokio's clock if the `tokio` feature is enabled. It is
+    /// always off on WebAssembly.
     #[must_use]
     pub const fn regroup(mut self, regroup: bool) -> Self {
         self.settings.regroup = regroup;
@@ -186,20 +208,21 @@ impl<S> CoalesceLayer<S> {
     }
 
     /// Publishes metrics through the [`metrics`](https://docs.rs/metrics) facade, with `name` as
-    /// the label `name`. Coalescers with the same name add up.
+    /// the value of the `name` label. Coalescers with the same name add to the same series.
     ///
-    /// Install the recorder first: the series are registered when the layer wraps its service.
+    /// Install the recorder first, because the series are registered when the layer wraps a
+    /// service.
     ///
-    /// | Series, after `coalesce_` | Type | Meaning |
+    /// | Series, prefixed with `coalesce_` | Type | Meaning |
     /// |---|---|---|
-    /// | `call_duration_seconds` | Histogram | From `call` until its future ends, the wait in the queue included |
-    /// | `upstream_duration_seconds` | Histogram | A request, retries beneath the layer included |
-    /// | `upstream_batch_size` | Histogram | Values asked for in a request |
-    /// | `queued`, `in_flight` | Gauge | As in [`Stats`](crate::Stats) |
+    /// | `call_duration_seconds` | Histogram | Time from `call` until its future ends, including time in the queue |
+    /// | `upstream_duration_seconds` | Histogram | Duration of a request, including retries beneath the layer |
+    /// | `upstream_batch_size` | Histogram | Number of values in a request |
+    /// | `queued`, `in_flight` | Gauge | See [`Stats`](crate::Stats) |
     /// | `closed` | Gauge | Coalescers that have [closed](Coalesce::is_closed) and still have a handle |
-    /// | `calls_total`, `cancelled_calls_total`, `requests_total`, `failed_requests_total`, `regressions_total`, `abandoned_requests_total`, `discarded_values_total` | Counter | As in [`Stats`](crate::Stats) |
+    /// | `calls_total`, `cancelled_calls_total`, `requests_total`, `failed_requests_total`, `regressions_total`, `abandoned_requests_total`, `discarded_values_total` | Counter | See [`Stats`](crate::Stats) |
     ///
-    /// The durations also have the label `outcome`: `ok`, `error` or `cancelled`.
+    /// The two durations also have an `outcome` label, which is `ok`, `error` or `cancelled`.
     #[cfg(feature = "metrics")]
     #[must_use]
     pub fn metrics(mut self, name: impl Into<String>) -> Self {
@@ -207,8 +230,10 @@ impl<S> CoalesceLayer<S> {
         self
     }
 
-    /// The field `name` of this coalescer's spans and events. It defaults to the name given to
-    /// `metrics`, but makes no series, so it can differ for each of many tenants.
+    /// Sets the `name` field of this coalescer's spans and events. The default is the name that was
+    /// passed to `metrics`.
+    ///
+    /// This name creates no metric series, so each of many tenants can have its own.
     #[cfg(feature = "tracing")]
     #[must_use]
     pub fn name(mut self, name: impl Into<String>) -> Self {
@@ -216,8 +241,9 @@ impl<S> CoalesceLayer<S> {
         self
     }
 
-    /// Builds a coalescer and leaves it to you to run its [`Worker`], on any executor. Nothing is
-    /// spawned, and nothing needs to be `Send`.
+    /// Builds a coalescer without spawning its [`Worker`], and returns the handle and the worker.
+    ///
+    /// You can run the worker on any executor. The upstream does not need to be `Send`.
     ///
     /// ```
     /// use futures::{executor::block_on, future::join};
@@ -226,7 +252,7 @@ impl<S> CoalesceLayer<S> {
     /// let upstream = tower::service_fn(|count| async move { Range::starting_at(7_u64, count) });
     /// let (ids, worker) = CoalesceLayer::new().pair(upstream);
     ///
-    /// // The worker ends when the last handle has gone.
+    /// // The worker ends after the last handle is dropped.
     /// let (id, ()) = block_on(join(async move { ids.fresh().await }, worker));
     /// assert_eq!(id?, 7);
     /// # Ok::<_, tower_coalesce::Error>(())
@@ -252,7 +278,8 @@ impl<S> CoalesceLayer<S> {
     }
 }
 
-/// Needs the `tokio` feature. No runtime is needed until the first call, which spawns the worker.
+/// Requires the `tokio` feature. The first call spawns the worker, so `layer` does not need a
+/// runtime.
 #[cfg(feature = "tokio")]
 impl<S, T> tower_layer::Layer<S> for CoalesceLayer<S>
 where

@@ -1,5 +1,5 @@
-//! [Tower] middleware that batches concurrent calls to a timestamp oracle, or to any allocator of
-//! ranges, and gives each caller a fresh value of its own.
+//! [Tower] middleware that batches concurrent calls to a timestamp oracle, or to any other
+//! allocator of ranges, and gives each caller its own fresh value.
 //!
 //! ```
 //! # #[cfg(not(feature = "tokio"))] fn main() {}
@@ -36,17 +36,17 @@
 //! # }
 //! ```
 //!
-//! Build one coalescer, and clone its handle wherever values are needed.
+//! Build one coalescer, and clone its handle wherever you need values.
 //!
 //! | To | Use |
 //! |---|---|
 //! | Get one value | [`Coalesce::fresh`], or the handle as a `Service<()>` |
-//! | Get several | [`Coalesce::ranges`] |
-//! | Allocate from Redis, PostgreSQL, etcd, PD or TimeLock | The module `store`, with the feature of that name |
-//! | Have a sequence for each tenant | `Sequences`, with the feature `sequences` |
+//! | Get several values | [`Coalesce::ranges`] |
+//! | Allocate from SQLite, Redis, PostgreSQL, etcd, PD or TimeLock | The `store` module, with the feature of that name |
+//! | Have a sequence for each tenant | `Sequences`, with the `sequences` feature |
 //! | Allocate a type other than [`Timestamp`] | [`Ordinal`] |
-//! | Guard against a store that was rewound | [`close_on_regression`] and [`Coalesce::observe`] |
-//! | Wait less for a distant store | [`max_in_flight`] |
+//! | Guard against a rewind | [`close_on_regression`] and [`Coalesce::observe`] |
+//! | Reduce latency to a distant upstream | [`max_in_flight`] |
 //! | Run without Tokio | [`CoalesceLayer::pair`] |
 //!
 //! # How it works
@@ -57,65 +57,94 @@
 //! Service<Count, Response = Range>       one request, for all of them
 //! ```
 //!
-//! A *call* is what a caller asks of the layer. A *request* is what the layer asks of the
-//! *upstream*, the service beneath it, and the callers that it is for are its *batch*. A background
-//! task, the *worker*, sends the requests.
+//! If no request is in flight, the layer sends a request for a new call immediately. Calls that
+//! arrive during that request wait in a queue. When the reply arrives, the layer sends one request
+//! for all of the queued calls, and splits the resulting range among them.
 //!
-//! When no request is in flight, a call goes out at once. Calls that arrive meanwhile wait in a
-//! queue and leave together when the reply is in, and the range that comes back is split among
-//! them. The price is half a round trip of waiting on average, so measure latency above the layer.
+//! On average, a call waits in the queue for half a round trip. Measure latency above the layer to
+//! include that time.
 //!
-//! This is not single-flight deduplication, where concurrent callers share one result, as they do
-//! with the `CoalesceLayer` of `tower-resilience-coalesce`. Here every caller gets a different one.
+//! This is not single-flight deduplication, in which concurrent callers share one result. The
+//! `CoalesceLayer` of `tower-resilience-coalesce` does that. Here, every caller gets a different
+//! value.
+//!
+//! # Terms
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | *upstream* | The service beneath the layer, which allocates ranges |
+//! | *coalescer* | One queue and one upstream, created when the layer wraps a service |
+//! | *handle* | A [`Coalesce`] or [`CoalesceRanges`], through which callers use a coalescer |
+//! | *worker* | The coalescer's background task, which calls the upstream |
+//! | *call* | What a caller asks of a handle; it ends with an *answer* |
+//! | *request* | What the worker asks of the upstream; it ends with a *reply* |
+//! | *batch* | The calls that share one request |
+//! | *fresh* | Allocated by a request that was sent after the call began |
+//! | *high-water mark* | The highest value that a coalescer has accepted or [observed](Coalesce::observe) |
+//! | *rewind* | The upstream's counter moving backwards; the API calls a detected rewind a *regression* |
+//!
+//! # The order of values is not the order of commits
+//!
+//! A transaction can take the value 7, and then commit after another transaction that took 8. A
+//! reader that polls with `WHERE ts > cursor` sees 8 first, moves its cursor past 7, and **never
+//! reads the row with 7**.
+//!
+//! A safe reader stops at a limit below which no writer is still running. "Reading a log in order",
+//! in the crate's `docs/recipes.md`, has a tested example.
 //!
 //! # Promises
 //!
-//! They rest on one duty of the upstream: **each reply answers its own request**, even after an
-//! earlier request's future was dropped. One that matches replies by their order must reconnect
-//! after a drop.
+//! The layer has one requirement of the upstream: **each reply must belong to its own request**,
+//! even after the future of an earlier request was dropped. An upstream that matches replies to
+//! requests by their order must reconnect after such a drop.
 //!
-//! 1. **Fresh.** A value comes from a request that was sent after its call began, and none is kept
-//!    for later. So if the upstream is linearizable (a later request always gets higher values), a
-//!    call that starts after another has finished, in any process, gets a greater value.
-//! 2. **Unique and ordered.** A coalescer hands out no value twice. Calls are served in order of
-//!    arrival, so nobody starves and successive calls get increasing values; [`allow_unordered`]
-//!    and [`max_in_flight`] say what they relax.
-//! 3. **One in flight.** At most one of the upstream's futures is alive at a time, unless you raise
-//!    [`max_in_flight`].
-//! 4. **No timer.** A request leaves once the last one is over and the upstream is ready, and a
-//!    lone call leaves at once. The worker may first yield briefly to callers whom it has just
-//!    answered; [`regroup`] gives the bounds, and turns that off.
-//! 5. **Short replies are normal.** If the upstream grants fewer values than were asked for, the
-//!    callers who were left out lead the next request. A caller who asks for a range gets
-//!    [between one value and its count](CoalesceRanges#ranges-can-be-short).
-//! 6. **Never backwards.** The layer keeps a high-water *mark*: the highest value that it has
-//!    accepted. A reply that is not wholly above the mark fails its batch with [`Regressed`].
-//! 7. **Cancellation is free.** Dropping a call's future harms no other caller, and frees its
-//!    memory. A request whose callers have all gone is dropped, unless you set
+//! 1. **Values are fresh.** The layer never keeps a value for a later call. Suppose that the
+//!    upstream is linearizable, so that a later request always gets higher values. Then a call that
+//!    starts after another call has finished gets a greater value, even in another process.
+//! 2. **Values are unique and ordered.** A coalescer never returns a value twice. It serves calls
+//!    in order of arrival, so no caller starves and successive calls get increasing values.
+//!    [`allow_unordered`] and [`max_in_flight`] each relax a part of this promise.
+//! 3. **One request is in flight.** At most one of the upstream's futures exists at a time, unless
+//!    you raise [`max_in_flight`].
+//! 4. **There is no batching timer.** The worker sends a request as soon as the previous request
+//!    has ended and the upstream is ready. It may first yield briefly to the callers that it has
+//!    just answered; see [`regroup`].
+//! 5. **Short replies are normal.** If the upstream grants fewer values than requested, the
+//!    remaining calls go first in the next request. A call for a range gets [between one value and
+//!    its count](CoalesceRanges#ranges-can-be-short).
+//! 6. **Values never go backwards.** If any value in a reply is at or below the high-water mark,
+//!    the whole batch fails with [`Regressed`].
+//! 7. **Cancellation is safe.** Dropping a call's future frees its memory and affects no other
+//!    caller. The worker drops a request when all of its calls are cancelled, unless you set
 //!    [`finish_abandoned`].
-//! 8. **Progress needs no caller.** No caller has to be polled for others to be served.
-//! 9. **Failures stay small.** An error or a panic in a request fails only its batch, and reaches
-//!    each of those callers intact. The layer itself never panics; [`ErrorKind::Closed`] lists what
-//!    ends it for good.
-//! 10. **Real backpressure.** `poll_ready` pends while the queue is full, so `load_shed` works. Room
-//!     that comes free is offered to the handles that have waited longest, and offers that pile up
-//!     [cannot flood the queue](Coalesce#readiness).
-//! 11. **Built anywhere.** The layer needs no runtime until its first call. While a multi-thread
-//!     runtime that built it lives, no caller depends on a runtime that may rest. Without one,
-//!     current-thread runtimes [can hold each other up](CoalesceLayer#where-the-worker-runs).
+//! 8. **Callers do not depend on each other.** A future that is never polled delays no other call.
+//! 9. **A failure affects one batch.** An error or a panic in a request fails only the calls in its
+//!    batch, and each of them gets the original cause. The layer itself never panics.
+//!    [`ErrorKind::Closed`] lists the failures that close a coalescer permanently.
+//! 10. **The queue applies backpressure.** `poll_ready` returns `Pending` while the queue is full,
+//!     so `load_shed` works. Freed capacity goes to the handles that have waited longest, and the
+//!     queue [stays bounded](Coalesce#readiness).
+//! 11. **You can build the layer anywhere.** It needs no runtime until the first call. If you build
+//!     it inside a multi-thread runtime, you can call it from any thread while that runtime exists.
+//!     Otherwise, its worker [may run on a current-thread
+//!     runtime](CoalesceLayer#where-the-worker-runs), and calls stall while that runtime is idle.
 //!
 //! # Features
 //!
-//! | Feature | Gives |
+//! | Feature | Enables |
 //! |---|---|
-//! | `tokio` (default) | The `Layer` impl, which spawns the worker on Tokio |
-//! | `store` | The module `store`, with `Any` and `Memory` |
-//! | `redis`, `postgres`, `etcd`, `pd`, `timelock` | That upstream, and `store` |
-//! | `tls` | TLS for those, by rustls |
+//! | `tokio` (default) | The `Layer` implementation, which spawns the worker on Tokio |
+//! | `store` | The `store` module, with `Any`, `Memory` and `Driver` |
+//! | `sqlite`, `redis`, `postgres`, `etcd`, `pd`, `timelock` | The store of that name, and `store` |
+//! | `tls` | TLS for the stores, using rustls |
 //! | `sequences` | `Sequences`, a map of coalescers that are opened on first use |
 //! | `metrics` | `CoalesceLayer::metrics`, which publishes through the `metrics` facade |
 //! | `tracing` | A span for each request, and warnings when requests start to fail |
-//! | `serde` | [`Timestamp`] and [`Count`] as numbers and [`Range`] as `first` and `last`, all checked when read; [`Stats`] is written only |
+//! | `serde` | Serialization of [`Timestamp`], [`Count`], [`Range`] and [`Stats`] |
+//! | `cli` | The `tower-coalesce` command, and `sqlite` |
+//!
+//! With `serde`, a `Timestamp` or `Count` is a number, and a `Range` is a struct of `first` and
+//! `last`. All three are validated when they are deserialized. `Stats` can only be serialized.
 //!
 //! [Tower]: https://github.com/tower-rs/tower
 //! [`allow_unordered`]: CoalesceLayer::allow_unordered
@@ -129,7 +158,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
-// Each module imports only from those below it.
+// Each module imports only from the modules that are declared after it.
 #[cfg(feature = "store")]
 pub mod store;
 

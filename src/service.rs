@@ -9,110 +9,168 @@ use crate::channel::{Handle, Queue, Shared};
 use crate::future::{RangeFuture, ResponseFuture};
 use crate::{Count, Error, Ordinal, Range, Stats, Timestamp};
 
-/// A handle that gives each call one fresh value: a `Service<(), Response = T>`.
+/// A handle that gives each call one fresh value. It is a `Service<(), Response = T>`.
 ///
-/// Built by [`CoalesceLayer`](crate::CoalesceLayer). Clones are cheap and share one queue, so
-/// build one coalescer and clone it: calls through separately built ones are not batched together.
+/// [`CoalesceLayer`](crate::CoalesceLayer) creates this handle. Clones are cheap and share one
+/// queue. Build one coalescer and clone its handle, because calls to different coalescers are not
+/// batched together.
 ///
 /// # Readiness
 ///
-/// `poll_ready` pends while the queue is full, and fails only once the coalescer has closed. It
-/// reserves nothing, so idle clones starve nobody. A handle that has seen ready stays ready until
-/// it calls, a clone starts unready, and a dropped handle leaves nothing behind. A `call` without
-/// `poll_ready` is served all the same.
+/// `poll_ready` returns `Pending` while the queue is full, and fails only if the coalescer has
+/// closed. It reserves no capacity, so idle clones do not block other callers. A handle that was
+/// ready stays ready until its next call. A new clone is not yet ready. A `call` without
+/// `poll_ready` is still served.
 ///
-/// When a request leaves or a call is cancelled, the room is offered to the handles that have
-/// waited longest. Those are then ready, even if others take the room first. Once the queue holds
-/// twice [`max_queued`](crate::CoalesceLayer::max_queued), only one offer is honoured for each
-/// request, and the other handles wait on in their old places. In case offers go unused, an idle
-/// worker wakes further handles; these are ready only if there still is room.
+/// Capacity is freed when a request is sent or a call is cancelled. The handles that have waited
+/// longest then become ready, even if other handles fill the queue first. Once the queue holds
+/// twice [`max_queued`](crate::CoalesceLayer::max_queued), it admits only one of those handles per
+/// request, and the others keep their positions. A handle that is dropped or never polled again
+/// does not block the handles behind it.
 ///
-/// So the queue stays within three times `max_queued`, but for handles that saw ready and put off
-/// their call, and for the callers whom a short reply left out.
+/// The queue therefore stays within three times `max_queued`. Only two things can exceed that
+/// bound: ready handles that postpone their calls, and calls that a short reply returns to the
+/// queue.
 ///
 /// # `call` is eager
 ///
-/// `call` takes a place in the queue at once, and keeps it while the future exists, polled or not.
-/// The value is fresh as of the call, not as of the first poll.
+/// `call` joins the queue immediately. The call stays queued as long as its future exists, even if
+/// the future is not polled. The value is fresh as of `call`, not as of the first poll.
 pub struct Coalesce<T = Timestamp> {
     handle: Handle<Arc<Shared>>,
     value: PhantomData<fn() -> T>,
 }
 
-/// A handle that gives each call a fresh range: a `Service<Count, Response = Range<T>>`.
+/// A handle that gives each call a fresh range. It is a `Service<Count, Response = Range<T>>`.
 ///
-/// Made by [`Coalesce::ranges`], whose queue and rules of readiness it shares. It can be the
-/// upstream of another coalescer.
+/// [`Coalesce::ranges`] creates this handle. Both handles share one queue and have the same
+/// [readiness](Coalesce#readiness) rules. A `CoalesceRanges` can be the upstream of another
+/// coalescer.
 ///
 /// # Ranges can be short
 ///
-/// A call gets between one value and its count. A reply serves its callers in order of arrival, and
-/// stops at the first who does not fit; that caller and the rest lead the next request. If the very
-/// first caller wants more values than the reply holds, it gets the whole reply. Nobody gets more
-/// than [`max_batch`](crate::CoalesceLayer::max_batch) values.
+/// A call gets at least one value, but may get fewer than its count. Always check [`Range::count`].
+/// There are two causes:
 ///
-/// [`fresh_exact`](Self::fresh_exact) calls until it has them all.
+/// - No call gets more than [`max_batch`](crate::CoalesceLayer::max_batch) values. By default, a
+///   call for 16,384 values gets 10,000.
+/// - The upstream may grant fewer values than requested. The reply then serves calls in order of
+///   arrival, and stops at the first call that does not fit. That call and the later calls go first
+///   in the next request. If even the first call does not fit, it gets the whole reply as a short
+///   range.
+///
+/// If you need an exact number of values and gaps are acceptable, use
+/// [`fresh_exact`](Self::fresh_exact), which returns several ranges.
+///
+/// # Getting one contiguous block
+///
+/// Set `max_batch` to at least the size of the block. If the upstream grants every request in full,
+/// each call then gets its full count in one range.
+///
+/// ```
+/// # #[cfg(not(feature = "tokio"))] fn main() {}
+/// # #[cfg(feature = "tokio")]
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// use tower::Layer;
+/// use tower_coalesce::{CoalesceLayer, Count};
+///
+/// let size = Count::new(16_384).unwrap();
+///
+/// // With the default `max_batch`, the values come in pieces.
+/// let ids = CoalesceLayer::new().layer(counter()).ranges();
+/// assert_eq!(ids.fresh(size).await?.count().get(), 10_000);
+/// assert_eq!(ids.fresh_exact(size).await?.len(), 2);
+///
+/// // With a larger `max_batch`, they come in one block.
+/// let ids = CoalesceLayer::new().max_batch(size).layer(counter()).ranges();
+/// let block = ids.fresh(size).await?;
+/// if block.count() < size {
+///     return Err("the upstream granted a short range".into());
+/// }
+/// # Ok(())
+/// # }
+/// # use tower_coalesce::{Count, Range, RangeError};
+/// # fn counter() -> tower::util::BoxService<Count, Range<u64>, RangeError> {
+/// #     let mut last = 0;
+/// #     tower::util::BoxService::new(tower::service_fn(move |count: Count| {
+/// #         last += u64::from(count);
+/// #         std::future::ready(Range::ending_at(last, count))
+/// #     }))
+/// # }
+/// ```
+///
+/// A block cannot be larger than the upstream's limit for one request, and retrying does not help.
+/// PD and TimeLock grant at most 10,000 values per request. Hybrid counters also have a limit,
+/// which the `store` module describes. For larger blocks, take one value `n` from a separate
+/// counter, and use it as a block number: the block is `n * size..(n + 1) * size`.
 pub struct CoalesceRanges<T = Timestamp>(Coalesce<T>);
 
 impl<T: Ordinal> Coalesce<T> {
-    /// Waits for room in the queue, then for a fresh value. Does nothing until polled.
+    /// Returns a fresh value, waiting first for capacity if the queue is full.
+    ///
+    /// The future does nothing until it is polled.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future affects no other caller. At worst its value goes unused.
+    /// Dropping the future affects no other caller. At worst, its value is never used.
     pub async fn fresh(&self) -> Result<T, Error> {
         self.handle.shared.fresh(Count::ONE).await?.first_value()
     }
 
-    /// The highest value that the upstream has granted, or that was [observed](Self::observe), so
-    /// far. It sends no request, so **the value is not fresh**, and somebody else may hold it.
+    /// Returns the highest value that the upstream has granted or that was
+    /// [observed](Self::observe).
+    ///
+    /// This method sends no request. **The value is not fresh**, and another caller may hold it.
     pub fn latest(&self) -> Option<T> {
         self.with_queue(|queue| queue.latest()).and_then(T::from_ordinal)
     }
 
-    /// Tells the coalescer of a value that is taken: the last one committed before a restart, or
-    /// one seen from another process of the same sequence.
+    /// Tells the coalescer about a value that is already in use, which raises its high-water mark.
     ///
-    /// A call made after this gets a higher value, or else fails as
-    /// [`Regressed`](crate::ErrorKind::Regressed). A request that has left is not affected. With
-    /// [`allow_unordered`](crate::CoalesceLayer::allow_unordered), only [`latest`](Self::latest)
-    /// changes.
+    /// Pass the last value that was committed before a restart, or a value from another process
+    /// that uses the same sequence. Every later call either gets a higher value or fails with
+    /// [`Regressed`](crate::ErrorKind::Regressed). Requests in flight are not affected. With
+    /// [`allow_unordered`](crate::CoalesceLayer::allow_unordered), this method changes only
+    /// [`latest`](Self::latest).
     ///
-    /// It cannot be undone, so pass only values that you trust: one that the upstream has yet to
-    /// reach fails every call until it does.
+    /// This cannot be undone, so pass only values that you trust. If the value is ahead of the
+    /// upstream's counter, every call fails until the counter passes it.
     pub fn observe(&self, value: T) {
         self.with_queue(|queue| queue.observe(value.to_ordinal()));
     }
 }
 
 impl<T> Coalesce<T> {
-    /// A handle for whole ranges, on the same queue.
+    /// Returns a handle for ranges that shares this handle's queue.
     pub fn ranges(&self) -> CoalesceRanges<T> {
         CoalesceRanges(self.clone())
     }
 
-    /// The counters of the whole coalescer, over all its handles.
+    /// Returns the coalescer's statistics, which cover all of its handles.
     pub fn stats(&self) -> Stats {
         self.with_queue(|queue| queue.stats())
     }
 
-    /// Whether the coalescer has closed for good, so that every call fails with
-    /// [`Closed`](crate::ErrorKind::Closed). It sends no request, so it suits a health check.
+    /// Returns `true` if the coalescer has closed permanently, so that every call fails with
+    /// [`Closed`](crate::ErrorKind::Closed).
+    ///
+    /// This method sends no request, so it is suitable for a health check.
     pub fn is_closed(&self) -> bool {
         self.with_queue(|queue| queue.check_open()).is_err()
     }
 
-    /// Whether this is the only handle, no call waits, and no request is in flight. Dropping it
-    /// then ends the coalescer: a future that remains has its answer already.
+    /// Returns `true` if this is the only handle, no call is waiting, and no request is in flight.
+    /// Dropping the handle then ends the coalescer. Any remaining future already has its answer.
     ///
-    /// That stays true for as long as nobody uses this handle. No reply can close the coalescer
-    /// in that time either, so ask [`is_closed`](Self::is_closed) after this.
+    /// The result stays `true` until this handle is used. No reply can close the coalescer in that
+    /// time, so check [`is_closed`](Self::is_closed) after this method, not before.
     #[cfg(feature = "sequences")]
     pub(crate) fn is_unused(&self) -> bool {
         if Arc::strong_count(&self.handle.shared) > 1 {
             return false;
         }
-        // Makes visible the calls of the handles that have been dropped.
+        // Makes the calls of dropped handles visible to this thread.
         std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
         matches!(self.stats(), Stats { queued: 0, in_flight: 0, .. })
     }
@@ -127,21 +185,28 @@ impl<T> Coalesce<T> {
 }
 
 impl<T: Ordinal> CoalesceRanges<T> {
-    /// Waits for room in the queue, then for up to `count` fresh values. Does nothing until polled.
+    /// Returns a range of up to `count` fresh values, waiting first for capacity if the queue is
+    /// full.
+    ///
+    /// **The range [can be shorter](Self#ranges-can-be-short) than `count`.** The future does
+    /// nothing until it is polled.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future affects no other caller. At worst its values go unused.
+    /// Dropping the future affects no other caller. At worst, its values are never used.
     pub async fn fresh(&self, count: Count) -> Result<Range<T>, Error> {
         self.0.handle.shared.fresh(count).await?.to_range()
     }
 
-    /// Like [`fresh`](Self::fresh), but calls again until it has exactly `count` values. They come
-    /// in ascending ranges, with gaps between them.
+    /// Returns exactly `count` fresh values, in one or more ranges.
+    ///
+    /// This method calls [`fresh`](Self::fresh) until it has enough values. The ranges are in
+    /// ascending order, and **there can be gaps between them**. To avoid gaps, see [Getting one
+    /// contiguous block](Self#getting-one-contiguous-block).
     ///
     /// # Cancel safety
     ///
-    /// If the future is dropped or a call fails, the values gathered so far go unused.
+    /// If the future is dropped or a call fails, the values collected so far are never used.
     pub async fn fresh_exact(&self, count: Count) -> Result<Vec<Range<T>>, Error> {
         let (mut ranges, mut missing) = (Vec::new(), Some(count));
         while let Some(count) = missing {

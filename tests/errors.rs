@@ -1,4 +1,4 @@
-//! What an error tells of its causes.
+//! How an error reports its causes.
 
 use std::io;
 use std::sync::Arc;

@@ -34,7 +34,7 @@ pub trait Client: Clone + Send + Sync + 'static {
     fn get(&mut self) -> impl Future<Output = Timestamp> + Send;
 }
 
-/// Something to do with a client, compiled for each so that none pays for a `dyn`.
+/// Code that runs with a client. It is generic, so that no contestant pays for dynamic dispatch.
 pub trait Job {
     type Output;
 
@@ -145,7 +145,7 @@ impl Client for Fresh {
 
 type Reply = oneshot::Sender<Result<Timestamp, Arc<BoxError>>>;
 
-/// The channel worker's body. It skips the layer's other duties, such as uncounting the cancelled.
+/// The channel worker's body. It omits the layer's other work, such as skipping cancelled calls.
 async fn serve(upstream: &mut impl Upstream, batch: &mut Vec<Reply>) {
     while let Some(count) = Count::new(batch.len() as u32) {
         match request(upstream, count).await.map_err(Arc::new) {
@@ -167,7 +167,7 @@ async fn request(upstream: &mut impl Upstream, count: Count) -> Result<Range, Bo
 impl Client for mpsc::Sender<Reply> {
     async fn get(&mut self) -> Timestamp {
         let (reply, answer) = oneshot::channel();
-        // `try_send` is quicker than `send` while there is room.
+        // `try_send` is faster than `send` while the channel has capacity.
         if let Err(TrySendError::Full(reply)) = self.try_send(reply) {
             self.send(reply).await.unwrap();
         }

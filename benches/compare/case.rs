@@ -42,7 +42,7 @@ pub enum Mode {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Load {
-    /// This many callers, who each call again as soon as they are answered.
+    /// This many callers, each of which calls again as soon as it is answered.
     Looping(usize),
     /// This many independent calls a second, on average.
     Arrivals(u32),
@@ -68,7 +68,7 @@ pub const HEADLINES: [Case; 10] = [
     busy(Redis, Looping(1_024)),
 ];
 
-/// The headline cases in which everybody competes: bound by the processor, and by the round trip.
+/// The headline cases that have all contestants. They include CPU-bound and latency-bound cases.
 const IN_FULL: [Case; 3] = [HEADLINES[0], HEADLINES[1], HEADLINES[2]];
 
 /// Where the hop to the worker and back is measured against a direct call.

@@ -21,7 +21,7 @@ const AXUM: (Duration, Duration) = (Duration::from_millis(250), Duration::from_m
 /// With looping callers, each of the two grows until one of them has made this many calls.
 const WARM_UP_LAPS: u64 = 3;
 const WINDOW_LAPS: u64 = 8;
-/// Neither waits longer for its laps, which take seconds on an overloaded runtime.
+/// The limit on each phase. On an overloaded runtime, the laps could take seconds.
 const LONGEST_PHASE: Duration = Duration::from_millis(250);
 /// With arrivals, the window is long enough to expect this many.
 const FEWEST_ARRIVALS: u32 = 100;
@@ -118,7 +118,8 @@ impl Driver {
     }
 
     fn start_unrelated_tasks(&self) {
-        // Arrivals are still being answered after the window; loopers only have to leave.
+        // Arrivals are still answered after the window, so the other tasks must keep running for
+        // them.
         let stops = matches!(self.case.load, Load::Looping(_));
         for n in 0..BUSY_TASKS {
             let meter = self.meter.clone();

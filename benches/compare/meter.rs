@@ -17,8 +17,8 @@ pub struct Figures {
     pub p99_micros: f64,
 }
 
-// An edge of the window is first announced, and then marked. Looping callers mark it at their next
-// answer, so that a window holds whole round trips.
+// The start and the end of the window are each announced first, and marked later. Looping callers
+// mark an edge at their next answer, so that a window holds whole round trips.
 const WARMING: u8 = 0;
 const OPENING: u8 = 1;
 const OPEN: u8 = 2;

@@ -35,8 +35,8 @@ impl Results {
         Some(Spread::of(self.of(who)?.iter().map(figure)).median)
     }
 
-    /// How many times better `who` did than the channel worker. Arrivals come at a fixed rate, so
-    /// there it is the latency that tells.
+    /// Returns how many times better `who` did than the channel worker. Looping callers are
+    /// compared on their rate. Arrivals have a fixed rate, so they are compared on median latency.
     pub fn lead(&self, who: Contestant) -> Option<Spread> {
         self.leads(who).map(Spread::of)
     }

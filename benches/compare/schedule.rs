@@ -1,6 +1,6 @@
-//! Which case gets the next round.
+//! Chooses the case that gets the next round.
 //!
-//! Cases take turns, so each one's rounds sample the machine's moods over the whole run.
+//! Cases take turns, so changes in the machine's speed during the run affect all of them alike.
 
 use std::time::{Duration, Instant};
 
@@ -54,7 +54,7 @@ fn gain(results: &Results) -> f64 {
 /// Runs each contestant once, on the same arrivals.
 fn play_round(results: &mut Results, servers: &Servers) {
     let (start, seed) = (Instant::now(), results.rounds() as u64);
-    // Nobody always runs in the wake of the same other.
+    // Shuffle, so that no contestant always runs after the same other contestant.
     fastrand::Rng::with_seed(seed).shuffle(&mut results.trials);
     for (who, trials) in &mut results.trials {
         trials.push(trial::run(results.case, *who, servers, seed));

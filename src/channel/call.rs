@@ -1,4 +1,5 @@
-//! One call, from joining a lane to its answer, whatever the type of value.
+//! The state of one call, from joining a lane until its answer is collected. It does not depend on
+//! the type of value.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -21,10 +22,11 @@ pub(crate) struct Call {
     timer: Timer,
 }
 
-/// What `Waker::will_wake` compares, without the cost of keeping a second clone. The queue keeps
-/// the waker alive until the answer, so its address cannot be reused before then.
+/// The two pointers that `Waker::will_wake` compares. Storing them avoids a second clone of the
+/// waker. The queue keeps the waker alive until the answer, so its address cannot be reused before
+/// then.
 ///
-/// The default matches no waker, since no vtable lies at address zero.
+/// The default matches no waker, because no vtable has the address zero.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct WakerId {
     data: usize,
@@ -39,7 +41,7 @@ impl WakerId {
 }
 
 impl Call {
-    /// Joins a lane, and tells `joined` whether nobody else was waiting.
+    /// Adds the call to a lane. Passes `true` to `joined` if no other call was waiting.
     #[inline(always)]
     pub(super) fn new(
         channel: &Arc<Channel>,
@@ -52,7 +54,7 @@ impl Call {
         let wants = count.min(channel.settings.max_batch);
         let (number, cell, is_full) = channel.lanes.join(channel, wants, waker);
         joined(number == channel.hints.first_call.load(Relaxed));
-        // `flush_from` reckons with one value a call.
+        // `flush_from` assumes one value per call, so a call for more values always flushes.
         if number >= channel.hints.flush_from.load(Relaxed) || wants > Count::ONE || is_full {
             flush(channel);
         }
@@ -80,7 +82,7 @@ impl Call {
         let is_waiting = cell.channel().update(|queue, _| {
             queue.waiter(self.number).map(|waiter| std::mem::swap(&mut waiter.waker, &mut waker))
         });
-        // A call that has left the queue has its answer.
+        // If the call is no longer in the queue, it has been answered.
         is_waiting.map_or_else(|| self.poll(cx), |()| Poll::Pending)
     }
 
@@ -99,7 +101,7 @@ impl Call {
         let Some(cell) = &self.cell else { return };
         let _caller_span = cell.take_caller_span();
         let (waiter, _error) = cell.channel().update(|queue, wakers| {
-            // Answers are written under this lock, so the call has either its answer or its place.
+            // Answers are written under this lock, so the call is either answered or still queued.
             match cell.read() {
                 Reading::Waiting => return (queue.cancel(self.number, wakers), None),
                 Reading::Granted(grant) => queue.discard(grant.count),

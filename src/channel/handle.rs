@@ -1,4 +1,4 @@
-//! Readiness and calling, whatever the type of value.
+//! Readiness and calls for a handle. This code does not depend on the type of value.
 
 use std::future::poll_fn;
 use std::ops::Deref;
@@ -13,23 +13,24 @@ use crate::util::budget::Budget;
 use crate::util::sync::Ordering::Relaxed;
 use crate::value::Count;
 
-/// What all handles of one coalescer share. It is dropped with the last of them.
+/// The state that all handles of one coalescer share. It is dropped with the last handle.
 pub(crate) struct Shared {
     pub(crate) channel: Arc<Channel>,
     pub(crate) ensure_worker: Box<EnsureWorker>,
 }
 
-/// Sees to it that a worker will serve the callers who wait, or else fails them. Told whether this
-/// caller found nobody waiting.
+/// Makes sure that a worker will serve the waiting calls, or else fails them. The argument is
+/// `true` if the current call found no other call waiting.
 type EnsureWorker = dyn Fn(bool) + Send + Sync + RefUnwindSafe + UnwindSafe;
 
 /// `P` is an `Arc` in services, and a plain reference in `fresh`.
 pub(crate) struct Handle<P: Deref<Target = Shared>> {
     pub(crate) shared: P,
-    /// Its number among the parked handles.
+    /// The handle's number among the parked handles, if it is parked.
     parked: Option<u64>,
-    /// `Some` from being found ready until the call. The task that asked is nearly always the one
-    /// that awaits the answer, so enqueueing its waker saves the future's first poll a lock.
+    /// `Some` from a successful `poll_ready` until the next call. The task that polls for readiness
+    /// nearly always awaits the answer too. Queueing its waker with the call saves a lock in the
+    /// future's first poll.
     ready: Option<Waker>,
     budget: Budget,
 }
@@ -79,7 +80,7 @@ impl<P: Deref<Target = Shared>> Handle<P> {
             None => (Poll::Ready(queue.check_open()), None),
         });
         match readiness {
-            // The queue may be full because its worker is on a runtime that nobody drives.
+            // The queue may be full because the worker is on an idle runtime.
             Poll::Pending => (self.shared.ensure_worker)(false),
             Poll::Ready(Err(_)) => ready!(self.budget.poll_spend(cx)),
             Poll::Ready(Ok(())) => {}

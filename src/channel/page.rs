@@ -1,4 +1,5 @@
-//! Where answers are left for futures to read without a lock.
+//! A *page* is an array of cells. The worker writes each call's answer into a cell, and the call's
+//! future reads it without a lock.
 
 use std::collections::VecDeque;
 
@@ -7,12 +8,14 @@ use crate::telemetry::{CallerSpan, CallerSpans};
 use crate::util::sync::{Arc, AtomicU32, AtomicU64, Ordering};
 use crate::value::{Count, Grant};
 
-/// One allocation serves this many calls, or fewer under loom so that models reach their reuse.
+/// The number of calls that share one allocation. It is smaller under loom, so that the models
+/// reuse pages.
 const CELLS: usize = if cfg!(coalesce_loom) { 2 } else { 32 };
 const ALL_CELLS: u32 = u32::MAX >> (32 - CELLS);
-/// The most pages that a lane keeps for reuse. Any others go with their last future.
+/// The most pages that a lane keeps for reuse. Any other page is freed with its last future.
 const KEPT_PAGES: usize = 64;
-/// How many of the oldest pages to try before allocating. A kept future may pin the very oldest.
+/// How many of the oldest pages to try before allocating. A long-lived future may still hold the
+/// oldest page.
 const TRIED_PAGES: usize = 4;
 
 const HAS_CALLER_SPAN: u64 = 1 << 31;
@@ -24,7 +27,7 @@ struct Page {
     /// Futures reach the channel through their page, so that no reference count is shared by all
     /// threads. [`PagePool::clear`] breaks the cycle.
     channel: std::sync::Arc<Channel>,
-    /// A bit for each cell whose call was withdrawn before its answer.
+    /// One bit for each cell whose call was cancelled before its answer.
     vacated: AtomicU32,
     caller_spans: CallerSpans,
     cells: [Contents; CELLS],
@@ -33,16 +36,17 @@ struct Page {
 #[derive(Default)]
 struct Contents {
     first: AtomicU64,
-    /// `WAITING`, `FAILED`, or the count of the grant, which also publishes `first`.
+    /// `WAITING`, `FAILED`, or the count of the grant. Storing it also publishes `first`.
     state: AtomicU64,
 }
 
-/// A place for one answer. The queue holds one clone of it, and the future another.
+/// A reference to the cell for one answer. The queue holds one clone, and the future holds another.
 #[derive(Clone)]
 pub(crate) struct AnswerCell {
     page: Arc<Page>,
-    /// The index, and above it what the call wants and whether it has an origin. As one word, it
-    /// stays in a register: small fields that are written and then copied stall the processor.
+    /// Packs the cell's index, `HAS_CALLER_SPAN` and, in the upper half, the call's count. One word
+    /// stays in a register, whereas writing small fields and then copying them stalls the
+    /// processor.
     word: u64,
 }
 
@@ -58,7 +62,7 @@ impl AnswerCell {
         &self.page.channel
     }
 
-    /// `None` for a failure.
+    /// Writes the answer. `None` means that the call failed.
     #[inline]
     pub(super) fn write(&self, grant: Option<Grant>) {
         let contents = self.contents();
@@ -78,7 +82,8 @@ impl AnswerCell {
         }
     }
 
-    /// Lets a later call have this cell. It must have left the queue unwritten.
+    /// Makes this cell available to a later call. The cell must be unwritten, and no longer in the
+    /// queue.
     pub(super) fn vacate(&self) {
         self.page.vacated.fetch_or(1 << self.index(), Ordering::Release);
     }
@@ -109,7 +114,7 @@ impl AnswerCell {
 #[derive(Default)]
 pub(super) struct PagePool {
     pages: VecDeque<Arc<Page>>,
-    /// A bit for each cell of the newest page that can be handed out.
+    /// One bit for each free cell of the newest page.
     free: u32,
 }
 
@@ -166,8 +171,8 @@ impl Page {
     }
 }
 
-/// Returns a bit for each cell that can be used again. A cell that was written stays as it is
-/// until nobody else holds its page, as its future may not have read it.
+/// Returns one bit for each cell that can be reused. A written cell is reused only when nothing
+/// else holds its page, because its future may not have read it yet.
 fn reclaim(page: &mut Arc<Page>) -> u32 {
     let is_unused = Arc::get_mut(page).is_some();
     let vacated = page.vacated.swap(0, Ordering::Acquire);

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Takes turns until `call` has its answer, which takes no other thread.
+/// Polls the worker on this thread until `call` is answered.
 fn serve(worker: &mut Worker<Upstream>, mut call: ResponseFuture<u64>) -> Result<u64, Error> {
     for _ in 0..8 {
         if let Poll::Ready(answer) = poll_once(&mut call) {

@@ -51,7 +51,8 @@ fn pair(layer: Layer) -> (Arc<Oracle>, Coalesce<u64>, Worker<Upstream>) {
     (oracle, clock, worker)
 }
 
-/// An upstream that counts from 1. Its state is not loom's, so that it orders nothing.
+/// An upstream that counts from 1. It uses the standard library's atomics, so that it adds no
+/// synchronization that loom can see.
 #[derive(Default)]
 struct Oracle {
     last: AtomicU64,

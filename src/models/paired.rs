@@ -115,7 +115,7 @@ fn parked_handle_racing_a_cancellation_becomes_ready_behind_an_idle_handle() {
     });
 }
 
-/// Two handles whose offers lie unused, and the calls of a queue that holds twice its capacity.
+/// Returns two handles with unused permits, and the calls that make the queue overfull.
 fn overfill(clock: &mut Coalesce<u64>) -> ([Coalesce<u64>; 2], [ResponseFuture<u64>; 2]) {
     let permitted = [clock.clone(), clock.clone()].map(|mut handle| {
         let _fills = clock.call(());
@@ -210,7 +210,7 @@ fn calls_overtake_a_hung_request_whose_cancellation_they_race() {
         assert!(poll_once(&mut worker).is_pending());
         let worker = run(worker);
         let overtaking = clock.call(());
-        // With one in flight, only the cancellation lets the next request leave.
+        // With one in flight, the next request is sent only after the cancellation.
         let hung = (LIMIT.get() > 1).then_some(hung);
         assert_eq!(block_on(overtaking).unwrap(), 2);
         let last = clock.call(());

@@ -1,4 +1,4 @@
-//! Stands in for Tokio: `spawn` does with a task whatever the model says.
+//! Replaces Tokio in the models. `spawn` passes each task to a function that the model provides.
 
 use std::cell::RefCell;
 use std::panic::AssertUnwindSafe;

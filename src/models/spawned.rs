@@ -102,7 +102,7 @@ fn multi_thread_caller_takes_over_from_a_runtime_in_its_last_turn() {
         let mut old = idle.lock().unwrap().take().unwrap();
         let other = oracle.clone();
         let last_turn = thread::spawn(move || {
-            // What it sends needs its runtime, and so never ends.
+            // Requests from this thread need its runtime, so they never finish.
             other.hangs_on.lock().unwrap().replace(thread::current().id());
             let _ = poll_once(&mut old);
             old

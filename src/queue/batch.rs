@@ -1,4 +1,4 @@
-//! Waiters in order of arrival, with the sum of what they want.
+//! A list of waiters in order of arrival, with the total number of values that they ask for.
 
 use std::task::Waker;
 
@@ -57,7 +57,7 @@ impl<W: Waiter> Batch<W> {
         self.values += std::mem::take(&mut other.values);
     }
 
-    /// Takes later waiters from `other`, up to the first who would bring this batch over `limit`.
+    /// Moves waiters from the front of `other`, until the next one would exceed `limit` values.
     pub(super) fn top_up(&mut self, other: &mut Self, limit: Count) {
         let limit = u64::from(limit);
         if self.is_empty() && other.values <= limit {
@@ -75,17 +75,17 @@ impl<W: Waiter> Batch<W> {
         other.waiters.move_front(waiters, &mut self.waiters);
     }
 
-    /// The last `waiters` to have joined.
+    /// Returns the `waiters` most recently added waiters.
     pub(super) fn newest(&self, waiters: usize) -> impl Iterator<Item = &W> {
         self.waiters.iter_rev().take(waiters)
     }
 
-    /// Splits `grant` among the waiters, up to the first who does not fit. Returns how many values
-    /// are left over.
+    /// Splits `grant` among the waiters, and stops at the first waiter that does not fit. Returns
+    /// the number of unused values.
     pub(super) fn serve(&mut self, grant: Grant, wakers: &mut Vec<Waker>) -> u64 {
         let (granted, mut used, mut wanted) = (u64::from(grant.count), 0, 0);
         self.waiters.pop_while(|_, waiter| {
-            // The very first waiter takes what there is, or short replies could starve it.
+            // The first waiter accepts a short range. Otherwise, short replies could starve it.
             let count = if used == 0 { waiter.wants().min(grant.count) } else { waiter.wants() };
             if used + u64::from(count) > granted {
                 return false;

@@ -1,4 +1,4 @@
-//! What handles and futures ask of the queue.
+//! The queue's methods for handles and futures.
 
 use std::task::{Poll, Waker};
 
@@ -12,8 +12,11 @@ impl<W: Waiter> Queue<W> {
         self.closed.clone().map_or(Ok(()), Err)
     }
 
-    /// Decides a handle's readiness. One that has to wait is parked, and its number kept in
-    /// `parked`. Also returns a waker to drop, as is any that is left in `waker`.
+    /// Decides whether a handle is ready. If it must wait, parks it and stores its number in
+    /// `parked`.
+    ///
+    /// The caller must drop the returned waker, and any waker that remains in `waker`, after
+    /// releasing the lock.
     pub(crate) fn poll_ready(
         &mut self,
         parked: &mut Option<u64>,
@@ -24,8 +27,8 @@ impl<W: Waiter> Queue<W> {
                 *parked = Some(self.parking.park(waker.take()));
                 return (Poll::Pending, None);
             };
-            // Offers that lie unused could be taken up all at once. Honouring none of them in a
-            // crowded queue would starve a handle that is always slower than the others.
+            // Many handles could use their permits at once, so an overfull queue revokes permits.
+            // It still honours one per request, or a consistently slow handle would starve.
             let is_overfull = self.load() / 2 >= self.settings.capacity();
             if self.parking.keep_waiting(number, waker, is_overfull && !self.may_overfill) {
                 return (Poll::Pending, None);
@@ -36,8 +39,8 @@ impl<W: Waiter> Queue<W> {
         (Poll::Ready(self.check_open()), old)
     }
 
-    /// Removes a parked handle that will not ask again, and passes on any offer that it had.
-    /// Returns a waker to drop.
+    /// Removes a parked handle that will not poll again. If it had a permit, the permit passes to
+    /// the next handle. Returns a waker for the caller to drop.
     pub(crate) fn unpark(&mut self, number: u64, wakers: &mut Wakers) -> Option<Waker> {
         self.parking.remove(number).unwrap_or_else(|| {
             self.issue_permits(1, wakers);
@@ -45,14 +48,14 @@ impl<W: Waiter> Queue<W> {
         })
     }
 
-    /// `None` once the call has been answered.
+    /// Finds the waiter of a call. Returns `None` if the call has been answered.
     pub(crate) fn waiter(&mut self, number: u64) -> Option<&mut W> {
         let sent = self.slots.iter_mut().map(|request| &mut request.batch);
         let mut batches = [&mut self.backlog, &mut self.leftovers].into_iter().chain(sent);
         batches.find_map(|batch| batch.get_mut(number))
     }
 
-    /// Withdraws a call, unless it has been answered.
+    /// Removes a call, unless it has been answered.
     pub(crate) fn cancel(&mut self, number: u64, wakers: &mut Wakers) -> Option<W> {
         let queued = self.backlog.remove(number).or_else(|| self.leftovers.remove(number));
         if queued.is_some() {
@@ -67,7 +70,7 @@ impl<W: Waiter> Queue<W> {
         self.errors.remove(&number)
     }
 
-    /// Counts an answer that was dropped unread.
+    /// Counts the values of an answer that was dropped without being read.
     pub(crate) fn discard(&mut self, count: Count) {
         self.stats.discarded_values += u64::from(count);
     }
@@ -80,7 +83,7 @@ impl<W: Waiter> Queue<W> {
         self.mark.raise(value);
     }
 
-    /// The last handle has gone, and perhaps the last future too.
+    /// Records that the last handle was dropped, and whether any future remains.
     pub(crate) fn disconnect(&mut self, has_futures: bool) {
         (self.has_handles, self.has_futures) = (false, has_futures);
     }

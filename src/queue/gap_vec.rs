@@ -1,15 +1,15 @@
-//! Entries in order of their numbers, any of which can leave early.
+//! A vector of numbered entries, in ascending order, that supports cheap removal at any position.
 
 use std::mem;
 
-/// Room for this many entries is not given back, so that ordinary bursts allocate nothing.
+/// Capacity for this many entries is never freed, so that ordinary bursts do not allocate.
 pub(crate) const RETAINED: usize = 2048;
 
 /// Entries by their numbers, in ascending order. `None` is a gap.
 pub(crate) type Positions<T> = Vec<(u64, Option<T>)>;
 
-/// An entry that leaves leaves a gap. Gaps are closed once they outnumber the entries, so memory
-/// follows the number of entries, at a constant cost for each.
+/// Removing an entry creates a gap. The vector is compacted when gaps outnumber entries, so memory
+/// stays proportional to the number of entries, at a constant amortized cost.
 pub(super) struct GapVec<T> {
     positions: Positions<T>,
     /// There are only gaps before this index.
@@ -28,16 +28,18 @@ impl<T> GapVec<T> {
         self.len
     }
 
-    /// Appends an entry whose number is above all that are here.
+    /// Appends an entry. Its number must be higher than all existing numbers.
     pub(super) fn push(&mut self, number: u64, entry: T) {
         count_steps(1);
         self.len += 1;
         self.positions.push((number, Some(entry)));
     }
 
-    /// Takes a `part`, without gaps, of the entries numbered below `end`, of which `missing` have
-    /// yet to come. Nothing else may be done until all have. Each number then occurs once, so
-    /// this takes no sorting.
+    /// Inserts one `part` of the `missing` entries that are numbered just below `end`. `part` must
+    /// have no gaps, and no other method may be called until all parts are inserted.
+    ///
+    /// Each number occurs exactly once, so an entry's position follows from its number without
+    /// sorting.
     #[inline]
     pub(super) fn interleave(&mut self, part: &mut Positions<T>, missing: u64, end: u64) {
         count_steps(part.len());
@@ -54,8 +56,8 @@ impl<T> GapVec<T> {
         }
     }
 
-    /// Removes entries from the front for as long as `take` returns true. It sees them
-    /// where they lie, since moving each out would cost more than the rest of its answer.
+    /// Removes entries from the front while `take` returns `true`. `take` gets each entry by
+    /// reference, because moving a waiter out would cost more than answering it.
     #[inline]
     pub(super) fn pop_while(&mut self, mut take: impl FnMut(u64, &mut T) -> bool) {
         let (mut start, mut len) = (self.start, self.len);
@@ -96,7 +98,7 @@ impl<T> GapVec<T> {
         Some(entry)
     }
 
-    /// The entries numbered `from` or higher.
+    /// Iterates over the entries numbered `from` or higher.
     pub(super) fn iter_from(&mut self, from: u64) -> impl Iterator<Item = (u64, &mut T)> {
         let positions = &mut self.positions[self.start..];
         let skipped = positions.partition_point(|&(number, _)| number < from);
@@ -108,7 +110,7 @@ impl<T> GapVec<T> {
         self.positions.iter().rev().filter_map(|(_, entry)| entry.as_ref())
     }
 
-    /// Moves all entries of `other` here, each to the place of its number.
+    /// Moves all entries of `other` into this vector, keeping the numbers in order.
     pub(super) fn merge(&mut self, other: &mut Self) {
         if self.len == 0 {
             return mem::swap(self, other);
@@ -125,12 +127,13 @@ impl<T> GapVec<T> {
         Some(&mut self.positions[index].1)
     }
 
-    /// Gives back what a spike has left, but keeps room for `retained` entries.
+    /// Frees the memory that a burst left behind, but keeps capacity for `retained` entries.
     pub(super) fn shrink(&mut self, retained: usize) {
         self.shrink_for(self.len, retained);
     }
 
-    /// Leaves a margin, so that batches which vary in size do not reallocate.
+    /// Shrinks only if most of the capacity is unused, so that varying batch sizes do not
+    /// reallocate.
     fn shrink_for(&mut self, entries: usize, retained: usize) {
         if self.positions.capacity() > retained && self.positions.capacity() > 4 * entries {
             self.positions.shrink_to(retained.max(entries));

@@ -1,4 +1,4 @@
-//! Spreads several requests evenly over a round trip, by counting calls in place of time.
+//! Spreads several requests evenly over a round trip. It counts calls instead of measuring time.
 
 /// The weight of one request in the moving average.
 const WEIGHT: f64 = 0.25;
@@ -11,16 +11,16 @@ pub(super) struct Pacing {
 
 impl Pacing {
     pub(super) fn record(&mut self, calls: u64, max_in_flight: usize) {
-        // A stall gathers many round trips' worth of calls, and says nothing about their rate.
+        // A stalled request sees the calls of many round trips, so cap its effect on the average.
         let calls = (calls as f64).min(2.0 * self.calls_per_request + max_in_flight as f64);
         self.calls_per_request += (calls - self.calls_per_request) * WEIGHT;
     }
 
-    /// How many callers the next request is to wait for, given how many requests are `on_time`:
-    /// out, and not overtaken by a later one.
+    /// Returns how many calls the next request should wait for. `on_time` is the number of requests
+    /// in flight that no later request has overtaken.
     pub(super) fn batch_size(&self, on_time: usize, max_in_flight: usize) -> usize {
-        // If no more calls come, only a reply ends the wait. Where the limit leaves a choice, that
-        // must not rest on a single request, which may hang.
+        // If no more calls arrive, only a reply ends the wait. A single request may hang, so wait
+        // only if two are in flight, unless the limit makes that impossible.
         if on_time < (max_in_flight - 1).clamp(1, 2) {
             return 1;
         }

@@ -5,11 +5,11 @@ use std::task::{Context, Poll};
 use super::run::BoxFuture;
 use crate::{Error, Timestamp};
 
-/// The answer to a call on [`Sequences`](crate::Sequences). It does nothing until polled.
+/// The future for a call on [`Sequences`](crate::Sequences). It does nothing until it is polled.
 ///
 /// # Cancel safety
 ///
-/// Dropping it affects no other caller.
+/// Dropping the future affects no other caller.
 #[must_use = "futures do nothing unless polled"]
 pub struct SequenceFuture<T = Timestamp>(pub(super) BoxFuture<T>);
 

@@ -24,9 +24,10 @@ pub use future::SequenceFuture;
 use run::BoxFuture;
 use table::Table;
 
-/// A coalescer for each key, such as a tenant, opened on first use and dropped when long unused.
+/// A map with one coalescer for each key, such as a tenant.
 ///
-/// You say how a key is opened. Clones are cheap and share one map.
+/// You provide an `open` function, which builds a key's coalescer on first use. The map evicts the
+/// least recently used keys when too many are open. Clones are cheap and share one map.
 ///
 /// ```
 /// # #[cfg(not(feature = "tokio"))] fn main() {}
@@ -41,7 +42,7 @@ use table::Table;
 ///     let (store, db) = (store.clone(), db.clone());
 ///     async move {
 ///         let clock = CoalesceLayer::new().close_on_regression(true).layer(store.sequence(&name)?);
-///         // The highest value in this tenant's data: anything up to it would be a repeat.
+///         // Reject values that this tenant's data already contains.
 ///         clock.observe(db.highest(&name).await?);
 ///         Ok::<_, BoxError>(clock)
 ///     }
@@ -69,54 +70,62 @@ use table::Table;
 /// # }
 /// ```
 ///
-/// The upstream can be anything. The ready-made stores have `sequence`, which gives another counter
-/// on the same connections.
+/// Any upstream works. The built-in stores have a `sequence` method, which returns another counter
+/// that uses the same connections.
 ///
-/// Values of different keys are unrelated, and their calls are not batched together here. If you
-/// need only that each tenant's values rise, one coalescer for all tenants does that with fewer
+/// Values of different keys are unrelated, and the map does not batch calls across keys. If you
+/// only need each tenant's values to increase, use one coalescer for all tenants. It sends fewer
 /// requests.
 ///
 /// # Opening
 ///
-/// Callers who meet at an unopened key share one run of `open`. It goes on for as long as any of
-/// them is polled, and is dropped if they all leave. Other keys do not wait for it.
+/// Concurrent calls for a key that is not open share one attempt to `open` it. The attempt makes
+/// progress while any of those calls is polled. It is dropped if all of them are cancelled, unless
+/// you enable `finish_abandoned`. Calls for other keys do not wait for it.
 ///
-/// An error reaches those callers as [`Upstream`](crate::ErrorKind::Upstream), with yours as its
-/// source, and a panic as [`Panicked`](crate::ErrorKind::Panicked). Neither is remembered, so the
-/// next call tries again. There is no time limit: put one inside `open` if it can hang, since new
-/// callers keep a hung run alive.
+/// If `open` returns an error, those calls fail with [`Upstream`](crate::ErrorKind::Upstream), and
+/// your error is the source. If `open` panics, they fail with
+/// [`Panicked`](crate::ErrorKind::Panicked). The map does not cache failures, so the next call
+/// tries again.
 ///
-/// Every key that you pass is opened, and may leave a counter in your store for good. If keys come
-/// from outside, let `open` refuse those that it does not know.
+/// The map sets no timeout. If `open` can hang, put a timeout inside it, because new calls keep a
+/// hung attempt alive.
 ///
-/// # A dropped key is opened again
+/// The map opens every key that you pass, and each may create a permanent counter in your store. If
+/// keys come from untrusted input, make `open` reject unknown keys.
 ///
-/// Beyond [`max_open`](Self::max_open) keys, the least recently used are dropped. Nothing of them
-/// is kept, not even the highest value seen, so the next coalescer cannot tell that the store has
-/// gone backwards. The same is true after a restart, and the cure is the same: call
-/// [`observe`](Coalesce::observe) in `open`, as above.
+/// # An evicted key is opened again
 ///
-/// A key is dropped only if nobody can use its coalescer any more. So calls for one key are never
-/// split between two coalescers, unless you [`forget`](Self::forget) it.
+/// When more than [`max_open`](Self::max_open) keys are open, the map evicts the least recently
+/// used keys. It keeps nothing about an evicted key, not even the high-water mark. The key's next
+/// coalescer therefore cannot detect a rewind, just as after a restart. To fix both cases, call
+/// [`observe`](Coalesce::observe) in `open`, as in the example above.
+///
+/// The map evicts a key only if nothing else can use its coalescer. Calls for one key are therefore
+/// never split between two coalescers, unless you [`forget`](Self::forget) the key.
 ///
 /// # A closed key stays closed
 ///
-/// A coalescer that has [closed](crate::ErrorKind::Closed), as after a regression, is never
-/// dropped: a new one would hand out values from a counter that is known to be unsafe. Its calls
-/// fail, and other keys go on. Report [`closed`](Self::closed) in a health check, mend the counter,
-/// and then [`forget`](Self::forget) the key.
+/// The map never evicts a coalescer that has [closed](crate::ErrorKind::Closed), for example after
+/// a rewind. A new coalescer would return values from a counter that is known to be unsafe. Calls
+/// for the closed key fail, and other keys are not affected.
+///
+/// Report [`closed`](Self::closed) in a health check. After you have fixed the counter,
+/// [`forget`](Self::forget) the key.
 ///
 /// # As a service
 ///
-/// It is a `Service<K, Response = T>` that is always ready, since it cannot know the next key. A
-/// call does what [`fresh`](Self::fresh) does, and waits in its future if that key's queue is full.
-/// So `load_shed` needs a `concurrency_limit` beneath it, or else goes around the handle from
-/// [`get`](Self::get).
+/// `Sequences` is a `Service<K, Response = T>`, and a call does the same as [`fresh`](Self::fresh).
+/// The service is always ready, because it cannot know the next key. If a key's queue is full, the
+/// call waits in its future.
+///
+/// To shed load, put a `concurrency_limit` between `load_shed` and the map. Alternatively, apply
+/// `load_shed` to the handle that [`get`](Self::get) returns.
 ///
 /// # Without Tokio
 ///
-/// The map spawns nothing. Build each coalescer with [`pair`](crate::CoalesceLayer::pair), and
-/// start its worker, which ends when the key is dropped.
+/// The map does not need a runtime. Build each coalescer with [`pair`](crate::CoalesceLayer::pair),
+/// and start its worker yourself. The worker ends when the key is evicted.
 ///
 /// ```
 /// use futures::executor::block_on;
@@ -143,7 +152,8 @@ where
     K: Hash + Eq + Clone + Send + Sync + 'static,
     T: Ordinal + 'static,
 {
-    /// An empty map, which calls `open` for a key's coalescer [when it needs one](Self#opening).
+    /// Creates an empty map that calls `open` to build a key's coalescer [on first
+    /// use](Self#opening).
     ///
     /// `open` may use the map, but must not wait for the key that it is opening.
     pub fn new<F, Fut, E>(open: F) -> Self
@@ -159,15 +169,20 @@ where
         Self { table: Arc::new(Table::new(Arc::new(open))) }
     }
 
-    /// How many keys to keep open, for this map and all its clones. The default is 10,000.
+    /// Sets how many keys stay open. The default is 10,000, and the setting applies to this map and
+    /// all its clones.
     ///
-    /// An open that exceeds it drops the keys that were least recently passed to
-    /// [`fresh`](Self::fresh) or [`get`](Self::get). It spares any that has closed, has a call
-    /// waiting, or has a handle outside the map. If those alone are too many, the map grows rather
-    /// than fail a call, and later opens shrink it again. Uses on different threads count as
-    /// simultaneous unless an open came between them.
+    /// Set it above the number of keys in regular use. Otherwise, their calls often wait for
+    /// `open`.
     ///
-    /// Set it above the number of keys in regular use, or their calls keep waiting for `open`.
+    /// When opening a key exceeds the limit, the map evicts the keys that were least recently
+    /// passed to [`fresh`](Self::fresh) or [`get`](Self::get). The order is approximate: uses on
+    /// different threads count as simultaneous, unless a key was opened between them.
+    ///
+    /// The map does not evict a key that has closed, has a waiting call, or has a handle outside
+    /// the map. If there are too many such keys, the map exceeds the limit instead of failing a
+    /// call. Each later open evicts a bounded number of keys, until the map is within its limit
+    /// again.
     #[must_use]
     pub fn max_open(self, max_open: NonZeroUsize) -> Self {
         self.table.set_max_open(max_open);
@@ -191,12 +206,13 @@ where
         self
     }
 
-    /// A fresh value of this key's sequence, as from [`Coalesce::fresh`]. The key is copied only if
-    /// it has to be opened.
+    /// Returns a fresh value from this key's sequence, like [`Coalesce::fresh`].
+    ///
+    /// The key is cloned only if it has to be opened.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future affects no other caller, not even one who waits for the same open.
+    /// Dropping the future affects no other caller, even a caller that waits for the same `open`.
     pub async fn fresh<Q>(&self, key: &Q) -> Result<T, Error>
     where
         K: Borrow<Q>,
@@ -216,12 +232,14 @@ where
         call.await
     }
 
-    /// This key's coalescer, for [`ranges`](Coalesce::ranges), [`stats`](Coalesce::stats) and the
-    /// rest. The key stays open for as long as you hold the handle.
+    /// Returns a handle to this key's coalescer, opening the key if necessary.
+    ///
+    /// Use the handle for methods such as [`ranges`](Coalesce::ranges) and
+    /// [`stats`](Coalesce::stats). The key stays open while you hold the handle.
     ///
     /// # Cancel safety
     ///
-    /// As for [`fresh`](Self::fresh).
+    /// Dropping the future affects no other caller, even a caller that waits for the same `open`.
     pub async fn get<Q>(&self, key: &Q) -> Result<Coalesce<T>, Error>
     where
         K: Borrow<Q>,
@@ -246,17 +264,19 @@ where
         self.table.snapshot()
     }
 
-    /// The keys whose coalescers have [closed](Self#a-closed-key-stays-closed), in no order. It
-    /// looks at every open key, and sends no request.
+    /// Returns the keys whose coalescers have [closed](Self#a-closed-key-stays-closed), in no
+    /// particular order.
+    ///
+    /// This method checks every open key, and sends no request.
     pub fn closed(&self) -> Vec<K> {
         self.table.closed()
     }
 
-    /// Removes a key, so that the next call opens it anew. Use it once the counter of a
-    /// [closed](Self::closed) key has been mended.
+    /// Removes a key, so that the next call opens it again. Use it after you have fixed the counter
+    /// of a [closed](Self::closed) key.
     ///
-    /// Handles and calls that exist keep the old coalescer. So do the callers of an open that is
-    /// under way, whose coalescer the map does not keep.
+    /// Existing handles and calls keep the old coalescer. If the key is being opened, the waiting
+    /// callers still get the resulting coalescer, but the map does not keep it.
     pub fn forget<Q>(&self, key: &Q)
     where
         K: Borrow<Q>,

@@ -1,7 +1,8 @@
-//! One run of a future, whose result several callers share.
+//! A *run* is one execution of a future whose result several callers share.
 //!
-//! No task is spawned: whichever caller is polled drives it. `futures::future::Shared` does the
-//! same, but a wake-up during one caller's poll is lost to the others if that caller then leaves.
+//! No task is spawned. Whichever caller is polled drives the future. `futures::future::Shared`
+//! works the same way, but it can lose a wake-up: if the future is woken during one caller's poll
+//! and that caller is then dropped, the other callers are never woken.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -16,12 +17,12 @@ use crate::util::unwind::{contain, wake_all};
 
 pub(super) type BoxFuture<V> = Pin<Box<dyn Future<Output = Result<V, Error>> + Send>>;
 
-/// Owned by its waiters, so the future is dropped with the last of them.
+/// The waiters own the run, so the future is dropped with the last waiter.
 pub(super) struct Run<V> {
     /// `None` while a waiter polls it, and once it has ended.
     future: Mutex<Option<BoxFuture<V>>>,
     result: OnceLock<Result<V, Error>>,
-    /// Apart from the rest, since the future holds it as its waker.
+    /// A separate allocation, because the future holds it as its waker.
     signal: Arc<Signal>,
 }
 
@@ -66,7 +67,8 @@ impl<V> Run<V> {
             Poll::Ready(result) => _ = self.result.set(result),
             Poll::Pending => {
                 *self.future.lock() = Some(future);
-                // Waiters who were woken during this poll may have come and found no future.
+                // A waiter that was woken during this poll may have found no future to poll. Wake
+                // the waiters again in that case.
                 if !self.signal.0.lock().is_woken {
                     return;
                 }

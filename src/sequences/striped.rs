@@ -1,5 +1,7 @@
-//! A lock and a clock that give each thread a stripe of its own, so that threads which look up open
-//! keys write to no common cache line. Exclusive access pays for that, by visiting every stripe.
+//! A lock and a logical clock with one stripe per thread.
+//!
+//! Threads that look up open keys write to no shared cache line. In exchange, exclusive access has
+//! to visit every stripe.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -7,13 +9,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::util::sync::{CachePadded, Mutex, MutexGuard, thread_number};
 
-/// Further threads share.
+/// Additional threads share stripes.
 const STRIPES: usize = 8;
 
 /// A readers-writer lock. Each stripe holds a reference to the value, except during a write.
 pub(super) struct Lock<T>([CachePadded<Mutex<Option<Arc<T>>>>; STRIPES]);
 
-/// Only the first stripe keeps its reference, which makes that one unique.
+/// During a write, only the first stripe keeps its `Arc`, so `Arc::get_mut` succeeds.
 pub(super) struct WriteGuard<'a, T>([MutexGuard<'a, Option<Arc<T>>>; STRIPES]);
 
 impl<T> Lock<T> {
@@ -54,8 +56,8 @@ impl<T> Drop for WriteGuard<'_, T> {
     }
 }
 
-/// A logical clock, which must be inside a [`Lock`]: that gives a thread sole use of its stripe.
-/// Each stripe counts in steps of `STRIPES`, so no two ticks are the same.
+/// A logical clock. It must be inside a [`Lock`], which gives each thread exclusive use of its
+/// stripe. Each stripe counts in steps of `STRIPES`, so all ticks are distinct.
 pub(super) struct Clock([CachePadded<AtomicU64>; STRIPES]);
 
 impl Clock {
@@ -63,7 +65,8 @@ impl Clock {
         Self(std::array::from_fn(|stripe| CachePadded(AtomicU64::new(stripe as u64))))
     }
 
-    /// Later than this thread's ticks so far, but in no order with other threads' recent ones.
+    /// Returns a tick that is later than this thread's earlier ticks. It is not ordered against the
+    /// recent ticks of other threads.
     #[inline]
     pub(super) fn tick(&self) -> u64 {
         let next = &self.0[thread_number() % STRIPES];
@@ -72,7 +75,7 @@ impl Clock {
         now
     }
 
-    /// Later than all ticks so far, and earlier than all to come.
+    /// Returns a tick that is later than all past ticks, and earlier than all future ticks.
     pub(super) fn tick_all(&mut self) -> u64 {
         let now = self.0.iter_mut().fold(0, |now, next| now.max(*next.0.get_mut()));
         for (next, later) in self.0.iter_mut().zip(now + 1..) {

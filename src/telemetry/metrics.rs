@@ -1,4 +1,4 @@
-//! What the `metrics` feature publishes.
+//! The series that the `metrics` feature publishes.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Instant;
@@ -11,7 +11,7 @@ use crate::util::clock;
 use crate::util::unwind::contain;
 use crate::value::Count;
 
-/// The name and description of a counter, and its total.
+/// A counter's name, its description, and a function that reads its total.
 type Total = (&'static str, &'static str, fn(&Stats) -> u64);
 
 const TOTALS: [Total; 6] = [
@@ -25,7 +25,7 @@ const TOTALS: [Total; 6] = [
     ("coalesce_discarded_values_total", "Values granted and not used.", |s| s.discarded_values),
 ];
 
-/// Every series moves by increments, so coalescers with the same name add up.
+/// Every series is updated by increments, so coalescers with the same name can share it.
 pub(crate) struct Metrics(Option<Box<AssertUnwindSafe<Series>>>);
 
 struct Series {
@@ -35,12 +35,12 @@ struct Series {
     in_flight: Gauge,
     closed: Gauge,
     batch_size: Histogram,
-    /// By [`Outcome`].
+    /// Indexed by [`Outcome`].
     call_duration: [Histogram; 3],
     request_duration: [Histogram; 3],
 }
 
-/// When a call or a request began, if anybody wants to know.
+/// The start time of a call or a request, if metrics are enabled.
 #[derive(Default)]
 pub(crate) struct Timer(Option<Instant>);
 
@@ -54,7 +54,7 @@ impl Metrics {
         self.0.is_some()
     }
 
-    /// Callers count themselves, since the queue may not hear of them during a stall.
+    /// Each caller updates these series itself, because its lane may not be flushed during a stall.
     #[inline]
     pub(crate) fn call_started(&self) -> Timer {
         self.record(|series| {

@@ -1,6 +1,6 @@
-//! Tracing and metrics. It takes plain data, and a panic in a subscriber or recorder stops here.
+//! Tracing and metrics. This module catches every panic in a subscriber or recorder.
 //!
-//! Without its feature, each half is a stub that compiles to nothing.
+//! If a feature is disabled, its module is replaced by no-ops with the same interface.
 
 #[cfg_attr(not(feature = "metrics"), path = "no_metrics.rs")]
 mod metrics;
@@ -10,7 +10,7 @@ mod tracing;
 pub(crate) use self::metrics::{Metrics, Timer};
 pub(crate) use self::tracing::{CallerSpan, CallerSpans, RequestSpan, Tracer};
 
-/// A coalescer's counters, and whether it counts as closed.
+/// A coalescer's statistics, and whether it counts towards the `closed` gauge.
 type Reading = (crate::Stats, bool);
 
 /// How a call or a request ended.

@@ -1,4 +1,4 @@
-//! Stands in for `metrics.rs` without its feature.
+//! Replaces `metrics.rs` when the `metrics` feature is disabled.
 
 use super::{Outcome, Reading};
 use crate::value::Count;

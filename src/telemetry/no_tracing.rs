@@ -1,4 +1,4 @@
-//! Stands in for `tracing.rs` without its feature.
+//! Replaces `tracing.rs` when the `tracing` feature is disabled.
 
 use crate::error::Error;
 use crate::util::unwind::Panic;

@@ -1,4 +1,4 @@
-//! What the `tracing` feature records.
+//! The spans and events that the `tracing` feature records.
 
 use std::time::{Duration, Instant};
 
@@ -12,10 +12,10 @@ use crate::util::unwind::{Panic, contain};
 use crate::value::{Count, Grant};
 
 const TARGET: &str = "tower_coalesce";
-/// The least time between two warnings of one kind, for an upstream that fails now and then.
+/// The minimum time between two warnings of one kind, for an upstream that fails intermittently.
 const QUIET_PERIOD: Duration = Duration::from_secs(10);
 
-/// The span in which a call was made. It is held open until the call's first request leaves,
+/// The span in which a call was made. It is kept open until the call's first request is sent,
 /// because some subscribers panic if a span closes while it is being linked.
 pub(crate) struct CallerSpan(Span);
 
@@ -27,7 +27,7 @@ impl CallerSpan {
     }
 }
 
-/// The origins of a few calls, by index. It takes no room until there is one.
+/// The caller spans of one page, by cell index. It allocates only when the first span is stored.
 #[derive(Default)]
 pub(crate) struct CallerSpans(Mutex<Vec<Option<CallerSpan>>>);
 
@@ -55,7 +55,7 @@ impl RequestSpan {
         mut caller_spans: Vec<CallerSpan>,
     ) {
         ignore_panic(|| {
-            // A request belongs to all its callers, so it is the child of none.
+            // A request belongs to all of its callers, so its span has no parent.
             let span = self.0.insert(tracing::info_span!(
                 target: TARGET,
                 parent: None,
@@ -73,7 +73,7 @@ impl RequestSpan {
                 }
             }
         });
-        // One by one, since a second panic during the first would abort.
+        // Drop each span separately, because a second panic during unwinding would abort.
         caller_spans.into_iter().for_each(|caller_span| ignore_panic(|| drop(caller_span)));
     }
 
@@ -119,15 +119,15 @@ impl RequestSpan {
 #[derive(Default)]
 pub(crate) struct Tracer {
     name: Option<String>,
-    /// For errors, regressions and panics, so that a warning of one kind hides no other.
+    /// One warning each for errors, regressions and panics, so that one kind does not hide another.
     kinds: [Warning; 3],
-    /// Since the last note of a recovery.
+    /// The number of failures since the last recovery was logged.
     failed_requests: u64,
 }
 
 #[derive(Default)]
 struct Warning {
-    /// Whether it was given and no request has succeeded since.
+    /// Whether the warning was logged and no request has succeeded since.
     is_active: bool,
     logged_at: Option<Instant>,
 }
@@ -141,7 +141,7 @@ impl Tracer {
         ignore_panic(|| warn!(target: TARGET, name = self.name, cause = cause(error), "{error}"));
     }
 
-    /// For a panic that no caller gets to see.
+    /// Logs a panic that no caller will see.
     pub(crate) fn panicked_in_drop(&self, cause: Panic) {
         let name = &self.name;
         ignore_panic(|| warn!(target: TARGET, name, %cause, "upstream panicked in a destructor"));
@@ -180,7 +180,7 @@ impl Tracer {
     }
 }
 
-/// The whole chain of sources, since not every subscriber follows it.
+/// Formats the whole chain of sources, because not every subscriber follows it.
 fn cause(error: &Error) -> Option<field::DisplayValue<String>> {
     crate::error::sources(error).map(field::display)
 }

@@ -1,17 +1,18 @@
-//! Tokio's cooperative budget, for results that come without any waiting.
+//! Cooperation with Tokio's task budget, for results that are available immediately.
 
 use std::mem;
 use std::task::{Context, Poll};
 
-/// Makes a task that gets error after error yield its thread now and then.
+/// Makes a task that keeps getting immediate errors yield occasionally.
 #[derive(Default)]
 pub(crate) struct Budget {
     has_yielded: bool,
 }
 
 impl Budget {
-    /// Pends at most once, and wakes the task itself. Inside another executor's `block_on`, Tokio
-    /// would neither deliver its own deferred wake-up nor refill the budget.
+    /// Spends one unit of the budget. If the budget is exhausted, wakes the task and returns
+    /// `Pending`, but never twice in a row. Inside another executor's `block_on`, Tokio would
+    /// neither deliver its own deferred wake-up nor refill the budget.
     #[cold]
     pub(crate) fn poll_spend(&mut self, cx: &Context<'_>) -> Poll<()> {
         if mem::take(&mut self.has_yielded) | spend() {

@@ -1,9 +1,9 @@
-//! The time, which is read but never waited for.
+//! The clock. The layer reads it, but never sets a timer.
 
 use std::time::Instant;
 
-/// Tokio's clock where there is one, so that no real time leaks into a paused runtime. `None`
-/// where there may be no clock.
+/// Returns the current time, or `None` on targets that may have no clock. Uses Tokio's clock if
+/// available, so that a paused runtime never sees real time.
 #[cfg(not(test))]
 pub(crate) fn now() -> Option<Instant> {
     #[cfg(feature = "tokio")]

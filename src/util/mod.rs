@@ -1,4 +1,4 @@
-//! What the layers above need of the platform. It knows nothing of coalescing.
+//! Platform utilities that are independent of coalescing.
 
 pub(crate) mod budget;
 pub(crate) mod clock;

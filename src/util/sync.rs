@@ -1,4 +1,4 @@
-//! The synchronisation primitives, which the loom models swap for loom's.
+//! Synchronization primitives. The loom models replace them with loom's versions.
 
 use std::ops::Deref;
 use std::sync::{PoisonError, TryLockError};
@@ -35,7 +35,7 @@ impl<T> Mutex<T> {
     }
 }
 
-/// Keeps a value off its neighbours' cache lines, which processors fetch in pairs.
+/// Gives a value its own pair of cache lines. Processors fetch cache lines in pairs.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct CachePadded<T>(pub(crate) T);
@@ -48,7 +48,7 @@ impl<T> Deref for CachePadded<T> {
     }
 }
 
-/// Numbers threads in the order in which they first ask.
+/// Returns the current thread's number. Threads are numbered in the order of their first call.
 #[inline]
 pub(crate) fn thread_number() -> usize {
     #[cfg(all(test, coalesce_loom))]

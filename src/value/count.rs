@@ -3,7 +3,7 @@ use std::num::NonZeroU32;
 use super::RangeError;
 use super::number::{Number, conversions};
 
-/// How many values to allocate: a non-zero `u32`.
+/// The number of values to allocate. It is a non-zero `u32`.
 ///
 /// ```
 /// use tower_coalesce::Count;
@@ -21,7 +21,7 @@ impl Count {
     /// One value.
     pub const ONE: Self = Self(NonZeroU32::MIN);
 
-    /// Returns `None` for zero.
+    /// Creates a count. Returns `None` if `count` is zero.
     pub const fn new(count: u32) -> Option<Self> {
         match NonZeroU32::new(count) {
             Some(count) => Some(Self(count)),
@@ -29,7 +29,7 @@ impl Count {
         }
     }
 
-    /// The count as a plain number.
+    /// Returns the count as a `u32`.
     pub const fn get(self) -> u32 {
         self.0.get()
     }

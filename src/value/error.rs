@@ -1,10 +1,14 @@
 use std::{error, fmt};
 
-/// Why a [`Range`](crate::Range), a [`Count`](crate::Count) or a [`Timestamp`](crate::Timestamp)
-/// could not be built, converted or parsed.
+/// The error from building, converting or parsing a [`Range`](crate::Range), a
+/// [`Count`](crate::Count) or a [`Timestamp`](crate::Timestamp).
 ///
-/// The message says what is wrong: a range is empty, reversed, overflowing or longer than a
-/// `Count`; a number is zero, negative or overflowing; text is no number at all.
+/// The message names one of these problems:
+///
+/// - A range is empty, is reversed, does not fit in its type, or has more values than a `Count` can
+///   hold.
+/// - A number is zero, is negative, or does not fit in its type.
+/// - A string is not a whole number.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RangeError(pub(super) &'static str);
 

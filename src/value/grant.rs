@@ -1,4 +1,4 @@
-//! Where typed values become the plain ordinals that the queue works on, and back.
+//! Conversions between typed values and the plain ordinals that the queue uses.
 
 use std::any::type_name;
 use std::fmt;
@@ -17,7 +17,8 @@ impl Grant {
         Self { first: range.first().to_ordinal(), count: range.count() }
     }
 
-    /// It came from a `Range`, so this does not overflow unless `Ordinal` was implemented wrongly.
+    /// A grant comes from a `Range`, so this saturates only if `Ordinal` is implemented
+    /// incorrectly.
     pub(crate) fn last(self) -> u64 {
         self.first.saturating_add(u64::from(self.count) - 1)
     }
@@ -31,7 +32,7 @@ impl Grant {
     }
 }
 
-/// Writes an ordinal as the `T` that it stands for.
+/// Formats an ordinal as the `T` that it represents.
 pub(crate) fn show<T: Ordinal>(ordinal: u64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     match T::from_ordinal(ordinal) {
         Some(value) => write!(f, "{value:?}"),

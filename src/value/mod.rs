@@ -1,4 +1,4 @@
-//! What is allocated: counts, values, ranges of them, and their untyped form.
+//! Counts, values and ranges, and their untyped form.
 
 mod count;
 mod error;

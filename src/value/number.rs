@@ -1,4 +1,4 @@
-//! The checks that a number from outside passes, whether it is converted, parsed or deserialized.
+//! Validation of numbers, shared by conversion, parsing and deserialization.
 
 use std::num::IntErrorKind;
 
@@ -6,10 +6,10 @@ use super::RangeError;
 
 /// A type that is written as a whole number.
 pub(super) trait Number: Sized {
-    /// The error for text that is no whole number.
+    /// The error for a string that is not a whole number.
     const MALFORMED: RangeError;
 
-    /// Takes an `i128`, so that a number of any source arrives with its sign and size.
+    /// Validates a number. An `i128` preserves the sign and size of every source type.
     fn checked(number: i128) -> Result<Self, RangeError>;
 
     fn parse(text: &str) -> Result<Self, RangeError> {
@@ -21,8 +21,8 @@ pub(super) trait Number: Sized {
     }
 }
 
-/// Converts a [`Number`] to and from text, and from these integers. They must include `i32`, which
-/// is what a literal without a suffix becomes.
+/// Implements conversions to and from strings, and from the listed integer types. The list must
+/// include `i32`, which is the type of an integer literal without a suffix.
 macro_rules! conversions {
     ($number:ty: $($integer:ty),+) => {
         impl std::fmt::Display for $number {

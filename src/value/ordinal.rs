@@ -2,13 +2,14 @@ use std::fmt::Debug;
 
 use crate::Timestamp;
 
-/// A value that can be allocated in ranges.
+/// A type whose values can be allocated in ranges.
 ///
-/// The two methods must be inverses, preserve order and leave no gaps: every number between two
-/// valid ordinals is valid too. A call whose value falls in a gap fails with
-/// [`ErrorKind::Upstream`](crate::ErrorKind::Upstream).
+/// The two methods must be inverses of each other, and must preserve order. There must be no gaps:
+/// every number between two valid ordinals must also be valid. A call whose value falls in a gap
+/// fails with [`ErrorKind::Upstream`](crate::ErrorKind::Upstream).
 ///
-/// `i32` is left out on purpose, since a bare integer literal would silently become one.
+/// This trait is deliberately not implemented for `i32`. Otherwise, an integer literal without a
+/// suffix would silently select that type.
 ///
 /// # Example
 ///
@@ -33,10 +34,10 @@ use crate::Timestamp;
 /// # Ok::<_, tower_coalesce::RangeError>(())
 /// ```
 pub trait Ordinal: Copy + Debug {
-    /// The position of this value among all values of its type.
+    /// Returns the position of this value among all values of its type.
     fn to_ordinal(self) -> u64;
 
-    /// The value at a position, or `None` if the type has none there.
+    /// Returns the value at a position, or `None` if the type has no value there.
     fn from_ordinal(ordinal: u64) -> Option<Self>;
 }
 

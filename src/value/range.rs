@@ -2,9 +2,9 @@ use std::{fmt, iter, ops};
 
 use super::{Count, Ordinal, RangeError, Timestamp};
 
-/// A contiguous run of values that is never empty.
+/// A non-empty range of consecutive values.
 ///
-/// Pick the constructor that matches what the store returns:
+/// Use the constructor that matches what your upstream returns:
 ///
 /// ```
 /// use tower_coalesce::{Count, Range};
@@ -25,45 +25,51 @@ pub struct Range<T = Timestamp> {
 }
 
 impl<T: Ordinal> Range<T> {
-    /// The `count` values from `first` up. Fails if they run past the end of `T`.
+    /// Creates a range of `count` values that starts at `first`.
+    ///
+    /// Fails if the range would go above the highest value of `T`.
     pub fn starting_at(first: T, count: Count) -> Result<Self, RangeError> {
         let last = first.to_ordinal().checked_add(u64::from(count) - 1);
         let last = last.and_then(T::from_ordinal).ok_or(OVERFLOWING)?;
         Ok(Self { first, last, count })
     }
 
-    /// The `count` values up to and including `last`, as an increment of a counter yields them.
-    /// Fails if they run past the start of `T`.
+    /// Creates a range of `count` values that ends at `last`, inclusive. Use it with a counter that
+    /// returns its new value after an increment.
+    ///
+    /// Fails if the range would go below the lowest value of `T`.
     pub fn ending_at(last: T, count: Count) -> Result<Self, RangeError> {
         let first = last.to_ordinal().checked_sub(u64::from(count) - 1);
         let first = first.and_then(T::from_ordinal).ok_or(OVERFLOWING)?;
         Ok(Self { first, last, count })
     }
 
-    /// The values from `first` to `last`, both included. Fails if the two are reversed, or span
-    /// more values than a [`Count`] holds.
+    /// Creates a range from `first` to `last`, inclusive.
+    ///
+    /// Fails if `first` is greater than `last`, or if the range has more values than a [`Count`]
+    /// can hold.
     pub fn inclusive(first: T, last: T) -> Result<Self, RangeError> {
         let distance = distance(first, last)?;
         let count = to_count(distance.saturating_add(1))?;
         Ok(Self { first, last, count })
     }
 
-    /// The lowest value.
+    /// Returns the lowest value.
     pub fn first(&self) -> T {
         self.first
     }
 
-    /// The highest value.
+    /// Returns the highest value.
     pub fn last(&self) -> T {
         self.last
     }
 
-    /// How many values there are.
+    /// Returns the number of values.
     pub fn count(&self) -> Count {
         self.count
     }
 
-    /// Whether `value` is one of them.
+    /// Returns `true` if the range contains `value`.
     pub fn contains(&self, value: T) -> bool {
         self.ordinals().contains(&value.to_ordinal())
     }
@@ -85,7 +91,7 @@ impl<T: Ordinal> TryFrom<ops::RangeInclusive<T>> for Range<T> {
     type Error = RangeError;
 
     fn try_from(range: ops::RangeInclusive<T>) -> Result<Self, RangeError> {
-        // A range that was iterated to its end keeps its bounds, and shows that it is spent only here.
+        // An exhausted `RangeInclusive` keeps its bounds. Only `end_bound` shows that it is empty.
         match ops::RangeBounds::end_bound(&range) {
             ops::Bound::Included(&last) => Self::inclusive(*range.start(), last),
             _ => Err(EMPTY),

@@ -1,4 +1,4 @@
-//! The values in serde's data model. Whatever is read passes the checks of the constructors.
+//! Serde support. Deserialization validates values in the same way as the constructors.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -21,7 +21,7 @@ impl<'de> Deserialize<'de> for Count {
     }
 }
 
-/// Written as a struct of `first` and `last`, both included.
+/// Serializes as a struct of `first` and `last`, both inclusive.
 impl<T: Ordinal + Serialize> Serialize for Range<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         Ends { first: self.first(), last: self.last() }.serialize(serializer)
@@ -63,8 +63,8 @@ impl<N: Number> Visitor<'_> for NumberVisitor<N> {
         self.visit_i128(number.into())
     }
 
-    /// A float may have been rounded, so none is accepted. But JSON parsers also make one of a
-    /// whole number beyond 64 bits, whose fault is its size.
+    /// Rejects every float, because it may have been rounded. JSON parsers also turn an integer
+    /// that exceeds 64 bits into a float, so report such a number as too large.
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<N, E> {
         match N::checked(number as i128) {
             Err(error) if number.fract() == 0.0 => Err(E::custom(error)),

@@ -3,13 +3,13 @@ use std::time::{Duration, SystemTime};
 use super::RangeError;
 use super::number::{Number, conversions};
 
-/// The bits of a hybrid timestamp that count within a millisecond.
+/// The number of low bits that count within one millisecond of a hybrid timestamp.
 const LOGICAL_BITS: u32 = 18;
 
-/// A logical timestamp: a `u64` whose only meaning is its order.
+/// A logical timestamp. It is a `u64` whose only meaning is its order.
 ///
-/// It is displayed, parsed and serialized as that number, which JavaScript rounds above
-/// 2<sup>53</sup>. It converts to and from the `i64` of a SQL `bigint`:
+/// A timestamp is displayed, parsed and serialized as a number. Note that JavaScript rounds numbers
+/// above 2<sup>53</sup>. A timestamp also converts to and from `i64`, for a SQL `bigint` column:
 ///
 /// ```
 /// use tower_coalesce::Timestamp;
@@ -25,28 +25,33 @@ const LOGICAL_BITS: u32 = 18;
 pub struct Timestamp(u64);
 
 impl Timestamp {
-    /// Wraps a number.
+    /// Creates a timestamp from a number.
     pub const fn new(value: u64) -> Self {
         Self(value)
     }
 
-    /// The timestamp as a plain number.
+    /// Returns the timestamp as a `u64`.
     pub const fn get(self) -> u64 {
         self.0
     }
 
-    /// The millisecond in which a hybrid timestamp was granted, by the server's clock.
+    /// Returns the millisecond in which a hybrid timestamp was granted, according to the server's
+    /// clock.
     ///
-    /// A hybrid timestamp holds the milliseconds since 1970 above its lowest 18 bits. PD grants
-    /// those, and so does a store with `hybrid(true)`. For any other, the result means nothing.
-    /// A counter that is ahead of the clock gives a later time than the true one.
+    /// A hybrid timestamp stores the milliseconds since 1970 above its lowest 18 bits. PD grants
+    /// hybrid timestamps, and so does a store with `hybrid(true)`. For any other timestamp, the
+    /// result is meaningless. If the counter is ahead of the clock, the result is later than the
+    /// true time.
     pub fn hybrid_time(self) -> SystemTime {
         // At most the year 4199, which `SystemTime` can hold.
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.0 >> LOGICAL_BITS)
     }
 
-    /// The lowest [hybrid timestamp](Self::hybrid_time) of the millisecond in which `time` lies.
-    /// `None` before 1970, and from late in the year 4199.
+    /// Returns the lowest [hybrid timestamp](Self::hybrid_time) in the millisecond that contains
+    /// `time`.
+    ///
+    /// Returns `None` if `time` is before 1970, or after the last hybrid timestamp, which is late
+    /// in the year 4199.
     ///
     /// ```
     /// use std::time::{Duration, SystemTime};

@@ -1,4 +1,4 @@
-//! A request's future, with every panic in it caught, and what is recorded of it.
+//! A request's future and its telemetry. Every panic in the future is caught.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -12,7 +12,7 @@ use crate::telemetry::{Metrics, Outcome, RequestSpan, Timer, Tracer};
 use crate::util::unwind::contain;
 use crate::value::{Grant, Ordinal, Range};
 
-/// Each is used again for later requests.
+/// The storage for one request. It is reused for later requests.
 #[pin_project]
 pub(super) struct Request<F> {
     /// `Some` while in flight.
@@ -20,7 +20,7 @@ pub(super) struct Request<F> {
     pub(super) future: Option<F>,
     pub(super) span: RequestSpan,
     pub(super) timer: Timer,
-    /// When it left, if its callers may be worth regrouping.
+    /// When the request was sent, if its callers are candidates for regrouping.
     pub(super) sent: Option<Instant>,
 }
 
@@ -30,7 +30,7 @@ impl<F> Request<F> {
         Box::pin(Self { future: None, span, timer, sent: None })
     }
 
-    /// Drops the future. The span is left open, for the outcome of checking the reply.
+    /// Drops the future. The span stays open, to record the result of checking the reply.
     pub(super) fn stop(self: Pin<&mut Self>, outcome: Outcome, metrics: &Metrics, tracer: &Tracer) {
         let mut this = self.project();
         // The assignment takes effect even if dropping the old value panics.
@@ -52,7 +52,7 @@ impl<F> Request<F> {
     }
 }
 
-/// Runs destructors of the upstream's, whose panic concerns no caller.
+/// Runs the upstream's destructors. A panic in them is logged, and fails no call.
 pub(super) fn contain_drop(tracer: &Tracer, f: impl FnOnce()) {
     contain(f).unwrap_or_else(|panic| tracer.panicked_in_drop(panic));
 }

@@ -1,4 +1,4 @@
-//! The little that the layer needs of a Tokio runtime.
+//! The parts of a Tokio runtime that the layer uses. The loom models replace this module.
 
 pub(crate) use tokio::runtime::Id;
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -16,7 +16,7 @@ impl Runtime {
         self.0.id()
     }
 
-    /// Whether its tasks run even while nobody is in `block_on`.
+    /// Returns `true` if the runtime runs tasks even when no thread is in `block_on`.
     #[inline]
     pub(crate) fn is_multi_thread(&self) -> bool {
         self.0.runtime_flavor() == RuntimeFlavor::MultiThread
@@ -30,7 +30,8 @@ impl Runtime {
         })
     }
 
-    /// Tokio does not tell, but a runtime that has shut down ends a task as it is spawned.
+    /// Returns `false` if the runtime has shut down. Tokio has no method for this, but such a
+    /// runtime ends a task as soon as it is spawned.
     pub(crate) fn is_alive(&self) -> bool {
         let probe = self.0.spawn(std::future::pending::<()>());
         let is_alive = !probe.is_finished();

@@ -173,7 +173,7 @@ fn batches_grow_back_after_permits_went_unused() {
     rig.grant(1..=3);
     assert_eq!(woken(&handles), 3 + 6);
 
-    // Each cancellation makes an offer. Then each seal leaves the queue empty.
+    // Each cancellation issues a permit. After that, each seal empties the queue.
     queued.truncate(6);
     for (value, offers) in [(10, 12), (20, 20), (30, 20)] {
         let before = woken(&handles);
@@ -238,7 +238,7 @@ fn handles_that_always_lose_the_race_do_not_starve() {
     assert_eq!(let_in_at, [1, 2]);
 }
 
-/// Six handles whose offers lie unused, and a queue that holds twice its capacity of one.
+/// Returns six handles with unused permits, and a queue that holds twice its capacity of one.
 fn crowded_after_unused_offers() -> (Rig, [Handle; 6], Vec<Call>) {
     let mut rig = Rig::queueing(1);
     let mut queued = rig.call();

@@ -1,4 +1,4 @@
-//! Promises 7 and 8: cancellation is free, and progress needs no caller.
+//! Promises 7 and 8: cancellation is safe, and callers do not depend on each other.
 
 use tokio_test::{assert_ready_ok, task};
 use tower::Service;

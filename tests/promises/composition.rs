@@ -1,4 +1,4 @@
-//! The layer among tower's own, on a paused clock.
+//! The layer combined with tower's middleware, on a paused clock.
 
 use std::future::{Ready, ready};
 use std::time::Duration;

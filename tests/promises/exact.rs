@@ -7,7 +7,7 @@ use tower_coalesce::{CoalesceLayer, Error, ErrorKind};
 
 use crate::support::*;
 
-/// Grants `replies` one by one, each of which but the last must leave the call pending.
+/// Grants `replies` one by one. The call must be pending before each reply.
 #[track_caller]
 fn exact(
     rig: &mut Rig,

@@ -1,4 +1,4 @@
-//! Promise 9: failures keep their identity and their size.
+//! Promise 9: a failure affects one batch, and its callers get the original cause.
 
 use std::error::Error as _;
 use std::panic::panic_any;

@@ -21,7 +21,8 @@ fn small<S>() -> CoalesceLayer<S> {
     CoalesceLayer::new().max_batch(count(10)).max_queued(limit(40))
 }
 
-/// Tokio polls the future in `block_on` after the spawned tasks, so it loses every race for room.
+/// Tokio polls the future in `block_on` after the spawned tasks, so that future loses every race
+/// for capacity.
 #[test]
 fn main_future_gets_its_share_beside_spawned_loopers() {
     for upstream in [delayed(|_| sleep(ROUND_TRIP)), delayed(|_| turns(1))] {
@@ -46,7 +47,7 @@ fn main_future_gets_its_share_beside_spawned_loopers() {
 
 #[test]
 fn rival_that_takes_the_capacity_as_each_request_is_sent_starves_nobody() {
-    // The upstream's `call` is the first moment at which another core could see the room.
+    // The upstream's `call` is the first moment at which another core could see the free capacity.
     let rival = Arc::new(Mutex::new(None::<Coalesce<u64>>));
     let mut taken = Vec::new();
     let (clock, worker) = small().pair(delayed({
@@ -73,7 +74,7 @@ fn rival_that_takes_the_capacity_as_each_request_is_sent_starves_nobody() {
     }
 }
 
-/// The worker and the callers each run until they rest, in turn, with one reply a round.
+/// The worker and the callers take turns to run until they are idle, with one reply per round.
 fn polls_on_an_executor_of_their_own(callers: usize) -> usize {
     let mut rig = Rig::with(small());
     let mut scheduler = Scheduler::default();
@@ -102,7 +103,8 @@ fn polls_are_linear_when_the_worker_has_another_executor() {
     }
 }
 
-/// The longest queue, when a crowd is parked and each dawdles between `ready` and `call`.
+/// Returns the longest queue, when many handles are parked and each pauses between `ready` and
+/// `call`.
 fn longest_queue(crowd: usize, most_granted: Count) -> u64 {
     let upstream = delayed(|_| sleep(ROUND_TRIP)).map_request(move |n: Count| n.min(most_granted));
     let mut clock = small().layer(upstream);
@@ -149,7 +151,7 @@ fn bound_holds_in_a_second_stall_for_long_lived_clones_that_shed_load() {
     let _first_stall = call_each();
     assert_eq!(rig.stats().queued, 10);
 
-    // Every request offers room to some of those that were shed, and they do not notice.
+    // Every request issues permits to some handles whose load was shed, and they do not use them.
     rig.grant(1..=10);
     for value in 11..1_000 {
         let _call = rig.call();

@@ -27,7 +27,7 @@ impl Load {
         Self { worker: scheduler.spawn(worker), scheduler, clock, served: Rc::default() }
     }
 
-    /// Has a silent request out, `n` callers queued, and `n` parked.
+    /// Starts with one unanswered request, `n` queued calls and `n` parked handles.
     fn stalled(n: usize) -> (Self, Vec<usize>, Vec<usize>) {
         let mut load = Self::new(n, service_fn(|_| pending::<Result<_, BoxError>>()));
         load.callers(1);

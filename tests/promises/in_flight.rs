@@ -11,7 +11,7 @@ use tower_coalesce::{CoalesceLayer, ErrorKind};
 
 use crate::support::*;
 
-/// A coalescer with `N` requests out, for one caller each, and a slot to spare.
+/// A coalescer with `N` requests in flight, for one call each, and one free slot.
 fn out<const N: usize>(layer: CoalesceLayer<Upstream>) -> (Rig, [Call; N]) {
     let mut rig = Rig::several(N + 1, layer);
     let calls = std::array::from_fn(|_| rig.in_flight());
@@ -198,8 +198,8 @@ fn call_that_starts_after_another_has_finished_never_gets_a_lower_value() {
     assert_eq!(value(older), 5);
 }
 
-/// Whether `reply` is accepted for a request that left at the mark 10, and that was overtaken by
-/// the replies 40..=49 and 20..=29.
+/// Returns whether `reply` is accepted for a request that was sent at the mark 10, and was
+/// overtaken by the replies 40..=49 and 20..=29.
 fn is_accepted(reply: RangeInclusive<u64>) -> bool {
     let mut rig = Rig::several(4, CoalesceLayer::new());
     rig.clock.observe(10);
@@ -287,7 +287,7 @@ fn memory_stays_flat_beside_a_request_that_hangs_for_ever() {
     assert!(growth < 1_024, "{growth} bytes");
 }
 
-/// Has two slots, is used to many calls a round trip, and has one request out.
+/// A rig with two slots, one request in flight, and a history of many calls per round trip.
 fn paced() -> (Rig, Vec<Call>) {
     let mut rig = Rig::several(2, CoalesceLayer::new().regroup(false));
     let mut calls = vec![rig.in_flight()];

@@ -1,4 +1,4 @@
-//! Promise 11, its end: what happens when the handles or the worker are gone.
+//! Promise 11: what happens after the handles or the worker are dropped.
 
 use futures::FutureExt;
 use tokio_test::assert_ready;

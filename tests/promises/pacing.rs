@@ -1,5 +1,5 @@
-//! What callers wait with several requests in flight, in round trips. The clock is paused and the
-//! arrivals are seeded, so every figure is exact.
+//! The latency of calls with several requests in flight, in round trips. The clock is paused and
+//! the arrivals are seeded, so every figure is exact.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

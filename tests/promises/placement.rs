@@ -57,7 +57,7 @@ fn call_from_a_short_lived_runtime_does_not_move_the_worker() {
 #[test]
 fn multi_thread_caller_takes_over_from_an_idle_runtime_with_a_request_in_flight() {
     watchdog(|| {
-        // The first request waits for a timer of the resting runtime.
+        // The first request waits for a timer of the idle runtime.
         let mut clock = CoalesceLayer::new().layer(delayed(|_| sleep(Duration::from_millis(1))));
         let (idle, long_lived) = (paused(), pool("long_lived"));
         let early = {

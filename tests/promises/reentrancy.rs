@@ -132,7 +132,8 @@ enum Moment {
 
 type Callback = (Moment, Box<dyn FnOnce() + Send>);
 
-/// Runs an errand at its moment. It grants plenty, so a caller who wrongly joined would be served.
+/// An upstream that runs a callback at a chosen moment. It grants surplus values, so a call that
+/// wrongly joined the request would be served.
 #[derive(Clone, Default)]
 struct Meddler {
     callback: Arc<Mutex<Option<Callback>>>,

@@ -41,7 +41,7 @@ fn callers_who_block_in_place_all_finish() {
 
 #[test]
 fn hold_does_not_wait_for_a_task_that_keeps_its_thread() {
-    // The reply comes from a plain thread, since the kept thread may be the one with the timers.
+    // The reply comes from a plain thread, because the blocked thread may own the timers.
     let round_trip = |_| {
         let (reply, replied) = oneshot::channel();
         thread::spawn(|| {
@@ -88,7 +88,7 @@ fn lone_call_is_sent_within_two_turns_although_answers_are_unread() {
         runtime.spawn(async move {
             loop {
                 turn.fetch_add(usize::from(task == 0), Ordering::SeqCst);
-                // Stands for computing.
+                // Simulates a long computation.
                 thread::sleep(Duration::from_micros(10));
                 turns(1).await;
             }
@@ -116,7 +116,8 @@ fn lone_call_is_sent_within_two_turns_although_answers_are_unread() {
     assert!(held <= 2, "held for {held} turns");
 }
 
-/// When each request leaves, and its count, as three callers loop and sleep after every tenth call.
+/// Returns the send time and count of each request, while three callers loop and sleep after every
+/// tenth call.
 fn simulated_history() -> Vec<(Duration, u32)> {
     let (sent, history) = mpsc::channel();
     simulate(async {

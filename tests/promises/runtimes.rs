@@ -17,13 +17,13 @@ fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
 }
 
-/// The clock is paused, so the timeout strikes as soon as nothing else can happen.
+/// The clock is paused, so the timeout fires as soon as nothing else can happen.
 fn fresh_on(runtime: &Runtime, clock: &Coalesce<u64>) -> Result<u64, Error> {
     let call = async { tokio::time::timeout(Duration::from_secs(1), clock.fresh()).await };
     runtime.block_on(call).expect("the call hangs")
 }
 
-/// Calls, and drives `runtime` until the request has left.
+/// Makes a call, and drives `runtime` until the request is sent.
 fn call_on(runtime: &Runtime, clock: &Coalesce<u64>) -> Call {
     let _entered = runtime.enter();
     let call = waiting(clock.clone().call(()));

@@ -17,7 +17,7 @@ thread_local! {
     static REENTRIES: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Takes the map's lock, which never ends if this thread holds it.
+/// Takes the map's lock, which deadlocks if this thread already holds it.
 fn reenter() {
     if let Some(map) = MAP.with_borrow(Clone::clone) {
         drop(map.max_open(limit(1)));

@@ -14,7 +14,8 @@ pub fn limit(keys: usize) -> NonZeroUsize {
     NonZeroUsize::new(keys).unwrap()
 }
 
-/// A counter from 1, whose upstream owns `held`. That goes with the last handle, if nobody called.
+/// A counter from 1, whose upstream owns `held`. If no call was made, `held` is dropped with the
+/// last handle.
 pub fn counter(held: impl Send + 'static) -> Coalesce<u64> {
     let mut last = 0;
     CoalesceLayer::new().layer(service_fn(move |count: Count| {
@@ -24,7 +25,7 @@ pub fn counter(held: impl Send + 'static) -> Coalesce<u64> {
     }))
 }
 
-/// A coalescer that `latest` tells from others.
+/// A coalescer that a test can identify by its `latest` value.
 pub fn marked(mark: u64) -> Coalesce<u64> {
     let coalescer = counter(());
     coalescer.observe(mark);
@@ -75,7 +76,7 @@ impl Tracked {
 pub type Get = Spawn<BoxFuture<'static, Result<Coalesce<u64>, Error>>>;
 pub type Open = oneshot::Sender<Result<Coalesce<u64>, BoxError>>;
 
-/// A map whose opens the test answers. One that it drops panics.
+/// A map whose opens the test completes by hand. An open panics if the test drops its sender.
 pub struct Scripted {
     pub map: Sequences<String, u64>,
     opens: Arc<Mutex<Vec<Open>>>,

@@ -20,7 +20,8 @@ pub struct Caller {
     pub log: Arc<Mutex<Vec<Call>>>,
     pub random: fastrand::Rng,
     pub hangs: watch::Receiver<()>,
-    /// `None` where too few call to reach it, since looking may hide a lost wake-up.
+    /// `None` if there are too few callers to reach the bound, because checking may hide a lost
+    /// wake-up.
     pub most_queued: Option<u64>,
 }
 

@@ -6,7 +6,7 @@ use tower_coalesce::ErrorKind;
 pub struct History {
     pub calls: Vec<Call>,
     pub requests: Vec<Request>,
-    /// Those that struck, and not those that were only planned.
+    /// The faults that occurred, excluding those that were only planned.
     pub faults: Vec<Fault>,
     /// The first values of replies that came after a regression had closed their coalescer.
     pub too_late: Vec<u64>,

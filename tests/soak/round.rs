@@ -21,7 +21,8 @@ use crate::upstream::{Log, Upstream};
 
 pub const THREADS: usize = 4;
 const CALLS_EACH: usize = 200;
-/// The most that all callers of a coalescer make, so that a crowd does not take the whole run.
+/// The limit on all calls to one coalescer, so that a round with many callers does not take the
+/// whole run.
 const CALLS_IN_ALL: usize = 6_400;
 const VISITORS: usize = 3;
 /// Hundreds of times what a round takes.
@@ -42,7 +43,7 @@ const SHAPES: [Shape; 6] = [
     Shape { callers: 2, max_batch: 4, max_queued: 1, finish_abandoned: false },
     // So many requests that one can be overtaken more often than the coalescer remembers.
     Shape { callers: 8, max_batch: 1, max_queued: 4, finish_abandoned: true },
-    // So many that nearly all are parked, and offers of room pile up.
+    // So many that nearly all are parked, and unused permits accumulate.
     Shape { callers: 96, max_batch: 2, max_queued: 2, finish_abandoned: false },
 ];
 
@@ -53,7 +54,7 @@ enum Closing {
     OnRegression,
 }
 
-/// In round after round, each shape meets each limit of requests in flight.
+/// Successive rounds combine each shape with each limit on requests in flight.
 pub async fn run(round: usize, counter: &Arc<AtomicU64>, mut random: fastrand::Rng) -> History {
     let closes = random.usize(..SHAPES.len());
     let closing = [Some(Closing::ByUpstream), Some(Closing::OnRegression), None][round % 3];
@@ -109,8 +110,8 @@ async fn live(
             _dropped: on_drop,
         });
 
-    // Beyond the bound: a batch that a short reply left out for each request, and for each thread
-    // a caller who has yet to call, or who did not ask.
+    // The queue may exceed its bound by one leftover batch per request. Each thread may also add
+    // one caller that was ready but had not called yet, or that skipped `poll_ready`.
     let most_queued =
         (3 * shape.max_queued + THREADS) as u64 + max_in_flight as u64 * u64::from(shape.max_batch);
     let mut logs: Vec<Arc<Mutex<Vec<_>>>> = Vec::new();
@@ -156,8 +157,9 @@ async fn live(
     }
 }
 
-/// Makes a few calls from a thread of its own, which is plain or has a passing runtime. The worker
-/// must start on the runtime that built the layer, or it would be lost with the first to leave.
+/// Makes a few calls from a new thread, which has either no runtime or a short-lived one. The
+/// worker must start on the runtime that built the layer, or it would end with the first of these
+/// threads.
 async fn visit(caller: Caller, has_runtime: bool) {
     let (done, left) = oneshot::channel();
     thread::spawn(move || {

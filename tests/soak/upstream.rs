@@ -1,4 +1,4 @@
-//! One coalescer's unreliable way to the shared counter.
+//! One coalescer's unreliable connection to the shared counter.
 
 use std::future::{pending, poll_fn};
 use std::panic::resume_unwind;
@@ -20,7 +20,7 @@ pub struct Upstream {
     pub closes_on_regression: bool,
     pub counter: Arc<AtomicU64>,
     pub observed: Arc<AtomicU64>,
-    /// As read in `poll_ready`, and so surely before the next request left.
+    /// Read in `poll_ready`, and therefore before the next request was sent.
     pub observed_earlier: u64,
     pub log: Arc<Mutex<Log>>,
     pub random: fastrand::Rng,
@@ -37,11 +37,11 @@ pub struct Log {
     pub faults: Vec<Fault>,
     /// Replies that ought to be refused.
     pub regressions: u64,
-    /// The first values of the good replies after the first of those.
+    /// The first values of the good replies that followed the first bad reply.
     pub after_regression: Vec<u64>,
     ticks: u64,
     good_replies: usize,
-    /// The last one that the coalescer is sure to have accepted.
+    /// The last reply that the coalescer has certainly accepted.
     last_reply: Option<Range<u64>>,
 }
 
@@ -173,7 +173,8 @@ impl Service<Count> for Upstream {
         let (counter, size) = (self.counter.clone(), Count::new(size).unwrap());
         let from = move |first| Range::starting_at(first, size).unwrap();
         let grant = move || from(counter.fetch_add(size.into(), Ordering::SeqCst) + 1);
-        // Granted as early as can be, so that whoever joins late gets a value below its floor.
+        // Allocate as early as possible, so that a call that joins late gets a value below its
+        // floor.
         let granted = grant();
         let (delay, log) = (self.random.u32(..4 * self.max_in_flight as u32), self.log.clone());
         let (observed, max_in_flight) = (self.observed_earlier, self.max_in_flight);

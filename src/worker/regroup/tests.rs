@@ -25,14 +25,14 @@ struct Rig {
     upstream: Spawn<mock::Handle<Count, Range<u64>>>,
     request: Option<(Count, SendResponse<Range<u64>>)>,
     next_value: u64,
-    /// The callers of the request in flight, those behind them, and those of the last reply.
+    /// The calls in flight, the queued calls, and the calls that the last reply answered.
     counted: Calls,
     queued: Calls,
     answered: Calls,
 }
 
 impl Rig {
-    /// Has a request out for `callers`.
+    /// Creates a rig with one request in flight for `callers`.
     fn new(layer: CoalesceLayer<Upstream>, callers: usize) -> Self {
         let (service, upstream) = mock::pair();
         let (clock, worker) = layer.pair(service);
@@ -51,7 +51,7 @@ impl Rig {
         rig
     }
 
-    /// Has just answered `callers`, with one more caller queued.
+    /// Creates a rig that has just answered `callers`, and has one more call queued.
     fn answered(callers: usize) -> Self {
         let mut rig = Self::new(CoalesceLayer::new(), callers);
         rig.call(1);
@@ -95,7 +95,8 @@ impl Rig {
         }
     }
 
-    /// Takes turns until a request is out, with `between` before each. Returns how many it took.
+    /// Takes turns until a request is sent, and runs `between` before each. Returns the number of
+    /// turns.
     fn hold(&mut self, mut between: impl FnMut(&mut Self)) -> usize {
         let mut turns = 0;
         while self.request.is_none() {
@@ -236,7 +237,7 @@ fn full_batch_or_full_queue_is_not_held() {
         rig.reply();
         assert_eq!(rig.asked_for(), Some(8));
 
-        // Newcomers take the places of the answered.
+        // New callers fill the capacity that the answered callers would need.
         let mut rig = Rig::new(layer, 4);
         rig.call(1);
         rig.reply();
@@ -306,7 +307,7 @@ fn hold_does_not_wait_for_an_older_answer() {
     assert_eq!(rig.hold(|rig| rig.come_back(16)), 1);
 }
 
-/// The batches that pass between one hold and the next, when nobody ever calls again.
+/// Returns the number of batches between consecutive holds, when no caller calls again.
 fn backoffs(rig: &mut Rig, holds: usize) -> Vec<usize> {
     let mut backoff = || (0..1000).position(|_| rig.round(false)).unwrap();
     (0..holds).map(|_| backoff()).collect()
@@ -323,7 +324,7 @@ fn successful_holds_slowly_reduce_the_backoff() {
     let mut rig = Rig::new(CoalesceLayer::new(), 16);
     assert_eq!(backoffs(&mut rig, 4), [0, 2, 6, 14]);
     assert_eq!((0..1000).position(|_| rig.round(true)), Some(30));
-    // That success took the pause from 30 to 26.
+    // That success reduced the backoff from 30 to 26.
     assert_eq!(backoffs(&mut rig, 2), [0, 54]);
 }
 

@@ -36,9 +36,9 @@ enum Face {
 enum Readiness {
     Unasked,
     Asleep,
-    /// Woken by an idle worker, which grants nothing. It may have been offered room as well.
+    /// Woken by an idle worker, which issues no permit. The handle may have a permit as well.
     Roused,
-    /// Offered room, and not polled since.
+    /// Has a permit, and has not been polled since.
     Permitted,
     Ready,
 }
@@ -106,7 +106,8 @@ impl<'a> Handles<'a> {
         self.handles.iter().any(|handle| handle.readiness == Readiness::Asleep)
     }
 
-    /// How many handles are offered room is a heuristic. Which, and when, is not.
+    /// Checks which handles get permits, and when. How many get one is a heuristic, and is not
+    /// checked.
     pub fn check_wake_ups(&mut self, lately: Lately) {
         let may_have_taken_offer = self.handles.iter().any(|h| h.readiness == Readiness::Roused);
         let (mut older_sleeps, mut any_woke) = (false, false);
@@ -128,7 +129,7 @@ impl<'a> Handles<'a> {
         assert!(!is_owed || any_woke || may_have_taken_offer, "freed room was permitted to nobody");
     }
 
-    /// Leaves a clone in its place.
+    /// Drops a handle, and replaces it with a clone.
     fn take(&mut self, pick: usize) -> Handle {
         let index = pick % HANDLES;
         self.parked.retain(|&other| other != index);

@@ -1,8 +1,8 @@
-//! The promises and the documentation of `Stats`, in the plainest code and at any cost.
+//! A simple, slow implementation of the promises and of `Stats`.
 //!
-//! When a request leaves is partly a heuristic, so the model is told what the worker did, and says
-//! whether it was allowed to and whether it left anything undone. With one request in flight, that
-//! leaves the worker no choice.
+//! When a request is sent is partly a heuristic. The model is therefore told what the worker did.
+//! It checks that each action was allowed, and that no required action is missing. With one request
+//! in flight, these rules determine the worker's behaviour completely.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -20,13 +20,13 @@ pub struct Model {
     pub waiting: BTreeMap<u64, u64>,
     /// Answers whose future is still there.
     pub answers: BTreeMap<u64, Answer>,
-    /// Those in flight, by number.
+    /// The requests in flight, by number.
     pub requests: BTreeMap<usize, Request>,
     pub mark: Option<u64>,
     pub closed: bool,
     pub has_handles: bool,
     pub upstream_ready: bool,
-    /// Whether an offer was honoured in a crowded queue since the last request left.
+    /// Whether an overfull queue has honoured a permit since the last request was sent.
     pub was_crowded_in: bool,
     pub lately: Lately,
     totals: Stats,
@@ -35,7 +35,7 @@ pub struct Model {
 pub struct Request {
     callers: Vec<u64>,
     pub count: u64,
-    /// As it was when the request left.
+    /// The mark when the request was sent.
     pub mark: Option<u64>,
     accepted_since: Vec<RangeInclusive<u64>>,
     /// Sent by the upstream, and not yet seen by the worker.
@@ -45,7 +45,7 @@ pub struct Request {
 /// What parked handles may have seen since this was last taken.
 #[derive(Clone, Copy, Default)]
 pub struct Lately {
-    /// A request left or a queued caller gave up, and then there was room.
+    /// Capacity was freed, because a request was sent or a queued call was cancelled.
     pub room_was_freed: bool,
     pub had_room: bool,
     pub was_idle: bool,
@@ -138,7 +138,7 @@ impl Model {
         }
     }
 
-    /// Follows a worker that ran until it came to rest.
+    /// Replays the actions of a worker that ran until it was idle.
     pub fn follow(&mut self, uses: Vec<Use>) {
         for used in uses {
             self.look_around();
@@ -170,7 +170,7 @@ impl Model {
         self.lately.was_idle |= self.is_idle();
     }
 
-    /// Whether nobody waits, or nobody is queued although a request could leave.
+    /// Whether no call is waiting, or no call is queued although a request could be sent.
     pub fn is_idle(&self) -> bool {
         let has_free_slot = self.requests.len() < self.settings.max_in_flight;
         self.waiting.is_empty() || (self.queued().is_empty() && has_free_slot)
@@ -190,7 +190,7 @@ impl Model {
         self.requests.len() < self.settings.max_in_flight && !self.queued().is_empty()
     }
 
-    /// Waiting for more callers makes sense only beside a request, and while more would fit.
+    /// The worker may wait for more calls only while a request is in flight and more calls fit.
     fn must_send(&self) -> bool {
         let is_full = !self.has_room() || self.queued_values() >= self.settings.max_batch.into();
         self.may_send() && self.upstream_ready && (self.requests.is_empty() || is_full)

@@ -1,4 +1,4 @@
-//! What a scenario is made of. Numbers that pick a handle, a call or a request wrap around.
+//! The steps of a scenario. A number that selects a handle, a call or a request wraps around.
 
 use std::iter;
 use std::ops::RangeInclusive;
@@ -29,12 +29,12 @@ pub enum Action {
         handle: usize,
         new_waker: bool,
     },
-    /// Whether or not the handle is ready. Only handles for ranges heed `wants`.
+    /// Calls even if the handle is not ready. Only range handles use `wants`.
     Call {
         handle: usize,
         wants: u32,
     },
-    /// Drops a handle, and puts a clone of it in its place.
+    /// Drops a handle, and replaces it with a clone.
     Replace {
         handle: usize,
     },
@@ -45,8 +45,8 @@ pub enum Action {
     Drop {
         call: usize,
     },
-    /// Starts `gap` above the mark, as it is or as it was when the request left, and holds
-    /// `surplus` more than was asked for.
+    /// Starts `gap` above the current mark, or above the mark from when the request was sent. It
+    /// has `surplus` more values than requested.
     Grant {
         request: usize,
         from_old_mark: bool,
@@ -123,8 +123,8 @@ pub fn step() -> impl Strategy<Value = (Action, bool)> {
     (action, weighted(0.5))
 }
 
-/// Handles park, calls that come and go offer them room, and more calls crowd the queue. Then
-/// anything may happen.
+/// Parks handles, issues permits by cancelling calls, and makes the queue overfull. Random steps
+/// follow.
 pub fn unused_offers() -> impl Strategy<Value = Vec<(Action, bool)>> {
     use Action::*;
     let call = Call { handle: 0, wants: 1 };

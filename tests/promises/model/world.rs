@@ -1,4 +1,4 @@
-//! Does each action to the layer and to the model, and compares them.
+//! Applies each action to the layer and to the model, and compares the results.
 
 use std::task::Poll;
 
@@ -13,7 +13,7 @@ use crate::support::{Driver, Outage, Probe, Rig, Script, Threads, count, limit};
 
 pub struct World<'a> {
     model: Model,
-    /// For what needs no readiness. It goes with the other handles.
+    /// A handle for methods that need no readiness. It is dropped with the other handles.
     clock: Option<Coalesce<u64>>,
     is_watched: bool,
     handles: Handles<'a>,
@@ -30,7 +30,7 @@ struct Call {
 }
 
 impl<'a> World<'a> {
-    /// With a crew, each handle calls from a thread of its own.
+    /// With `threads`, each handle calls from its own thread.
     pub fn new(settings: Settings, threads: Option<&'a Threads>) -> Self {
         let mut layer = CoalesceLayer::new()
             .max_batch(count(settings.max_batch))
@@ -135,7 +135,7 @@ impl<'a> World<'a> {
         assert!(!(self.model.is_idle() && self.handles.any_sleeps()), "a handle sleeps for good");
     }
 
-    /// Whatever came before, a healthy upstream answers everybody and is then dropped.
+    /// Checks that, after any scenario, a healthy upstream answers every call and is then dropped.
     pub fn finish(mut self) {
         self.act(Action::SetUpstreamReady(true));
         self.run();

@@ -12,7 +12,7 @@ pub enum Event {
 
 type Hook = Box<dyn Fn(Event) + Send + Sync>;
 
-/// `std::task::Wake` has no say in clones and drops, hence the vtable.
+/// Uses a raw vtable, because `std::task::Wake` cannot observe clones and drops.
 pub fn hooked(hook: impl Fn(Event) + Send + Sync + 'static) -> Waker {
     let hook: Arc<Hook> = Arc::new(Box::new(hook));
     // SAFETY: each waker owns one count of the `Arc`, whose content is `Send` and `Sync`.

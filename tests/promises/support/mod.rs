@@ -77,7 +77,7 @@ impl Rig {
         Self::on(layer, Script::new())
     }
 
-    /// With up to `max_in_flight` requests out.
+    /// Allows up to `max_in_flight` requests in flight.
     pub fn several(max_in_flight: usize, layer: CoalesceLayer<Upstream>) -> Self {
         Self::on(layer.max_in_flight(limit(max_in_flight)), Script::allowing(max_in_flight))
     }
@@ -121,7 +121,7 @@ impl Rig {
         handle
     }
 
-    /// Makes a call, and lets its request leave.
+    /// Makes a call, and runs the worker so that it sends the request.
     #[track_caller]
     pub fn in_flight(&mut self) -> Call {
         let call = self.call();

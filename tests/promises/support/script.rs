@@ -1,4 +1,4 @@
-//! An upstream that does as a test says, and checks that it is used as tower and the promises ask.
+//! A scripted upstream. It also checks that the worker follows tower's contract and the promises.
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
@@ -126,7 +126,7 @@ impl Script {
         });
     }
 
-    /// Strikes once, at the next chance.
+    /// Injects a fault that triggers once, at the next opportunity.
     pub fn inject(&self, fault: Fault) {
         self.change(|state| {
             state.fault = Some(fault);
@@ -166,7 +166,7 @@ impl Script {
         self.alive().pop().expect("no request is in flight")
     }
 
-    /// Wakes those that `change` returns, outside the lock.
+    /// Wakes the wakers that `change` returns, after releasing the lock.
     fn change<W: IntoIterator<Item = Waker>>(&self, change: impl FnOnce(&mut State) -> W) {
         let wakers = change(&mut self.state());
         wakers.into_iter().for_each(Waker::wake);

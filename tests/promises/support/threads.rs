@@ -32,7 +32,7 @@ pub fn pool(name: &str) -> Runtime {
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// Threads that do as they are told, so that a test decides which thread calls when.
+/// Threads that run jobs on demand, so that a test controls which thread calls when.
 pub struct Threads(Vec<mpsc::Sender<Job>>);
 
 impl Threads {
@@ -71,8 +71,8 @@ impl Threads {
         results.iter().map(|result| result.recv().unwrap()).collect()
     }
 
-    /// Makes and drops calls on all the threads, until these have overlapped for a while even on a
-    /// busy machine. A coalescer keeps the calls of threads apart only once they have collided.
+    /// Makes and drops calls on all threads until they have run concurrently, even on a busy
+    /// machine. A coalescer gives threads separate lanes only after they have contended.
     pub fn jostle(&self, clock: &Coalesce<u64>) {
         assert!(self.0.len() > 1);
         let (mut clock, bursts) = (clock.clone(), Arc::new(AtomicUsize::new(0)));
