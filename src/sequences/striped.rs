@@ -15,7 +15,7 @@ const STRIPES: usize = 8;
 /// A readers-writer lock. Each stripe holds a reference to the value, except during a write.
 pub(super) struct Lock<T>([CachePadded<Mutex<Option<Arc<T>>>>; STRIPES]);
 
-/// During a write, only the first stripe keeps its `Arc`, so `Arc::get_mut` succeeds.
+/// During a write, the reference is unique during a writes `Arc`, so `Arc::get_mut` succeeds.
 pub(super) struct WriteGuard<'a, T>([MutexGuard<'a, Option<Arc<T>>>; STRIPES]);
 
 impl<T> Lock<T> {
@@ -25,7 +25,12 @@ impl<T> Lock<T> {
     }
 
     pub(super) fn read<R>(&self, read: impl FnOnce(&T) -> R) -> R {
-        read(self.0[thread_number() % STRIPES].lock().as_ref().expect("a writer puts it back"))
+        read(
+            self.0[thread_number() % STRIPES]
+                .lock()
+                .as_ref()
+                .expect("each stripe has a reference between writes"),
+        )
     }
 
     pub(super) fn write(&self) -> WriteGuard<'_, T> {
@@ -39,13 +44,13 @@ impl<T> Deref for WriteGuard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.0[0].as_ref().expect("the first stripe keeps it")
+        self.0[0].as_ref().expect("the first stripe has a reference during a write")
     }
 }
 
 impl<T> DerefMut for WriteGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
-        self.0[0].as_mut().and_then(Arc::get_mut).expect("only the first stripe keeps it")
+        self.0[0].as_mut().and_then(Arc::get_mut).expect("the reference is unique during a write")
     }
 }
 

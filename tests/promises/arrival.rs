@@ -17,7 +17,7 @@ use crate::support::*;
 /// that could sort the calls one at a time.
 fn calls_in_turn(rig: &Rig, calls: usize) -> Vec<ResponseFuture<u64>> {
     let (threads, mut random) = (Threads::new(4), fastrand::Rng::with_seed(1));
-    threads.jostle(&rig.clock);
+    threads.contend(&rig.clock);
     let call = |_| {
         let mut handle = rig.handle();
         threads.on(random.usize(..4), move || {
@@ -66,7 +66,7 @@ fn earlier_call_gets_the_lower_value_while_requests_are_being_sent() {
         let short = Counter::default().map_request(|wants: Count| wants.min(count(70)));
         let (mut clock, worker) = CoalesceLayer::new().max_batch(count(100)).pair(short);
         let threads = Threads::new(4);
-        threads.jostle(&clock);
+        threads.contend(&clock);
         let worker = thread::spawn(|| block_on(worker));
         let ticks = Arc::new(AtomicU64::new(0));
         let tick = move || ticks.fetch_add(1, Ordering::SeqCst);

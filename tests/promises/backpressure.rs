@@ -175,11 +175,11 @@ fn batches_grow_back_after_permits_went_unused() {
 
     // Each cancellation issues a permit. After that, each seal empties the queue.
     queued.truncate(6);
-    for (value, offers) in [(10, 12), (20, 20), (30, 20)] {
+    for (value, permits) in [(10, 12), (20, 20), (30, 20)] {
         let before = woken(&handles);
         queued.extend(rig.calls::<1>());
         rig.grant(value..=value + 2);
-        assert_eq!(woken(&handles) - before, offers);
+        assert_eq!(woken(&handles) - before, permits);
     }
 }
 
@@ -208,7 +208,7 @@ fn short_replies_let_in_only_as_many_as_they_serve() {
 fn wake_up_while_nobody_waits_gives_no_permit_and_keeps_the_order() {
     let mut rig = Rig::queueing(1);
     let queued = rig.call();
-    let [_offered, mut older, mut later] = [(); 3].map(|()| rig.parked());
+    let [_permitted, mut older, mut later] = [(); 3].map(|()| rig.parked());
     drop(queued);
     rig.run();
     assert!(older.task.is_woken() && later.task.is_woken());
@@ -239,7 +239,7 @@ fn handles_that_always_lose_the_race_do_not_starve() {
 }
 
 /// Returns six handles with unused permits, and a queue that holds twice its capacity of one.
-fn crowded_after_unused_offers() -> (Rig, [Handle; 6], Vec<Call>) {
+fn overfull_with_unused_permits() -> (Rig, [Handle; 6], Vec<Call>) {
     let mut rig = Rig::queueing(1);
     let mut queued = rig.call();
     let handles = [(); 6].map(|()| rig.parked());
@@ -254,7 +254,7 @@ fn crowded_after_unused_offers() -> (Rig, [Handle; 6], Vec<Call>) {
 
 #[test]
 fn overfull_queue_honours_one_permit_for_each_request() {
-    let (mut rig, mut handles, mut calls) = crowded_after_unused_offers();
+    let (mut rig, mut handles, mut calls) = overfull_with_unused_permits();
     let ready = |handles: &mut [Handle]| {
         Vec::from_iter(handles.iter_mut().map(|handle| handle.poll_ready().is_ready()))
     };
@@ -267,7 +267,7 @@ fn overfull_queue_honours_one_permit_for_each_request() {
 
 #[test]
 fn handles_whose_permits_are_revoked_keep_their_positions() {
-    let (rig, mut handles, calls) = crowded_after_unused_offers();
+    let (rig, mut handles, calls) = overfull_with_unused_permits();
     let newcomer = rig.parked();
     assert_ready_ok!(handles[5].poll_ready());
     for index in [2, 0, 4, 1, 3] {
@@ -285,7 +285,7 @@ fn handles_whose_permits_are_revoked_keep_their_positions() {
 #[test]
 fn handle_with_a_revoked_permit_is_woken_behind_an_idle_handle_and_leaks_nothing() {
     let (mut rig, [mut first, mut idle, mut dropped, mut last, ..], calls) =
-        crowded_after_unused_offers();
+        overfull_with_unused_permits();
     assert_ready_ok!(first.poll_ready());
     for handle in [&mut idle, &mut dropped, &mut last] {
         assert_pending!(handle.poll_ready());

@@ -105,12 +105,12 @@ fn polls_are_linear_when_the_worker_has_another_executor() {
 
 /// Returns the longest queue, when many handles are parked and each pauses between `ready` and
 /// `call`.
-fn longest_queue(crowd: usize, most_granted: Count) -> u64 {
+fn longest_queue(callers: usize, most_granted: Count) -> u64 {
     let upstream = delayed(|_| sleep(ROUND_TRIP)).map_request(move |n: Count| n.min(most_granted));
     let mut clock = small().layer(upstream);
     simulate(async {
         let _full = [(); 50].map(|()| clock.call(()));
-        let callers = vec![clock; crowd].into_iter().map(|mut clock| {
+        let callers = vec![clock; callers].into_iter().map(|mut clock| {
             tokio::spawn(async move {
                 clock.ready().await.unwrap();
                 sleep(Duration::from_millis(1)).await;

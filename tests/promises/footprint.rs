@@ -38,13 +38,13 @@ fn new_coalescer_takes_at_most_4_kb() {
 fn idle_heap(threads: usize, after_contention: bool) -> i64 {
     let (clock, worker) = CoalesceLayer::new().pair(Counter::default());
     let mut worker = task::spawn(worker);
-    let threads = Threads::new(threads);
+    let pool = Threads::new(threads);
     if after_contention {
-        threads.jostle(&clock);
+        pool.contend(&clock);
     }
     for thread in 0..threads {
         let mut handle = clock.clone();
-        let call = threads.on(thread, move || handle.call(()));
+        let call = pool.on(thread, move || handle.call(()));
         run(&mut worker);
         assert_eq!(call.now_or_never().unwrap().unwrap(), thread as u64 + 1);
     }
@@ -72,7 +72,7 @@ fn burst_from_every_lane_leaves_under_1_2_mb() {
     let (clock, worker) = layer.pair(Counter::default());
     let mut worker = task::spawn(worker);
     let threads = Threads::new(16);
-    threads.jostle(&clock);
+    threads.contend(&clock);
     for _ in 0..2 {
         let mut handle = clock.clone();
         let calls = threads.together(move || {

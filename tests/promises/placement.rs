@@ -49,8 +49,8 @@ fn call_from_a_short_lived_runtime_does_not_move_the_worker() {
         pool("passing").block_on(clock.fresh()).unwrap();
         block_on(clock.fresh()).unwrap();
         drop(home);
-        pool("heir").block_on(clock.fresh()).unwrap();
-        assert_eq!(threads.try_iter().collect::<Vec<_>>(), ["home", "home", "home", "heir"]);
+        pool("successor").block_on(clock.fresh()).unwrap();
+        assert_eq!(threads.try_iter().collect::<Vec<_>>(), ["home", "home", "home", "successor"]);
     });
 }
 

@@ -69,7 +69,7 @@ fn future_first_polled_long_after_its_wake_up_was_used_has_its_value() {
 fn parked_handle_wakes_its_latest_waker_even_after_losing_a_race() {
     let mut rig = Rig::queueing(1);
     let queued = rig.call();
-    let _offered = rig.parked();
+    let _permitted = rig.parked();
     let [a, b, c] = [(); 3].map(|()| Probe::default());
     assert_pending!(a.enter(|cx| rig.clock.poll_ready(cx)));
     assert_pending!(b.enter(|cx| rig.clock.poll_ready(cx)));

@@ -37,7 +37,7 @@ enum Readiness {
     Unasked,
     Asleep,
     /// Woken by an idle worker, which issues no permit. The handle may have a permit as well.
-    Roused,
+    Woken,
     /// Has a permit, and has not been polled since.
     Permitted,
     Ready,
@@ -60,15 +60,15 @@ impl<'a> Handles<'a> {
             Face::Single(clock) => clock.poll_ready(cx),
             Face::Ranges(ranges) => ranges.poll_ready(cx),
         });
-        let is_crowded = model.holds(2);
-        let has_offer = *readiness == Readiness::Permitted
-            || (*readiness == Readiness::Roused && polled.is_ready());
+        let is_overfull = model.holds(2);
+        let has_permit = *readiness == Readiness::Permitted
+            || (*readiness == Readiness::Woken && polled.is_ready());
         let is_honoured =
-            has_offer && !(is_crowded && mem::replace(&mut model.was_crowded_in, true));
+            has_permit && !(is_overfull && mem::replace(&mut model.overfull_permit_used, true));
         let expected;
         (expected, *readiness) = if model.closed {
             (Poll::Ready(Err(ErrorKind::Closed)), Readiness::Unasked)
-        } else if *readiness == Readiness::Ready || model.has_room() || is_honoured {
+        } else if *readiness == Readiness::Ready || model.has_capacity() || is_honoured {
             (Poll::Ready(Ok(())), Readiness::Ready)
         } else {
             (Poll::Pending, Readiness::Asleep)
@@ -109,7 +109,7 @@ impl<'a> Handles<'a> {
     /// Checks which handles get permits, and when. How many get one is a heuristic, and is not
     /// checked.
     pub fn check_wake_ups(&mut self, lately: Lately) {
-        let may_have_taken_offer = self.handles.iter().any(|h| h.readiness == Readiness::Roused);
+        let may_have_taken_permit = self.handles.iter().any(|h| h.readiness == Readiness::Woken);
         let (mut older_sleeps, mut any_woke) = (false, false);
         for &index in &self.parked {
             let Handle { probe, readiness, .. } = &mut self.handles[index];
@@ -117,16 +117,19 @@ impl<'a> Handles<'a> {
                 continue;
             }
             if probe.is_woken() {
-                assert!(lately.had_room, "a handle was woken for a full queue");
+                assert!(lately.had_capacity, "a handle was woken for a full queue");
                 assert!(!older_sleeps, "a handle was woken ahead of an older one");
-                *readiness = if lately.was_idle { Readiness::Roused } else { Readiness::Permitted };
+                *readiness = if lately.was_idle { Readiness::Woken } else { Readiness::Permitted };
                 any_woke = true;
             } else {
                 older_sleeps = true;
             }
         }
-        let is_owed = lately.room_was_freed && older_sleeps;
-        assert!(!is_owed || any_woke || may_have_taken_offer, "freed room was permitted to nobody");
+        let is_owed = lately.capacity_was_freed && older_sleeps;
+        assert!(
+            !is_owed || any_woke || may_have_taken_permit,
+            "no permit was issued for freed capacity"
+        );
     }
 
     /// Drops a handle, and replaces it with a clone.

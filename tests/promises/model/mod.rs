@@ -67,6 +67,6 @@ fn layer_does_so_when_called_from_several_threads() {
 #[test]
 fn layer_does_so_when_unused_permits_accumulate() {
     let tiny = steps::settings(1..=2).prop_map(|it| Settings { max_queued: Some(1), ..it });
-    let rounds = vec(steps::unused_offers(), 1..4).prop_map(|rounds| rounds.concat());
+    let rounds = vec(steps::unused_permits(), 1..4).prop_map(|rounds| rounds.concat());
     play_from(cases(), (tiny, rounds), None);
 }

@@ -27,7 +27,7 @@ pub struct Model {
     pub has_handles: bool,
     pub upstream_ready: bool,
     /// Whether an overfull queue has honoured a permit since the last request was sent.
-    pub was_crowded_in: bool,
+    pub overfull_permit_used: bool,
     pub lately: Lately,
     totals: Stats,
 }
@@ -46,8 +46,8 @@ pub struct Request {
 #[derive(Clone, Copy, Default)]
 pub struct Lately {
     /// Capacity was freed, because a request was sent or a queued call was cancelled.
-    pub room_was_freed: bool,
-    pub had_room: bool,
+    pub capacity_was_freed: bool,
+    pub had_capacity: bool,
     pub was_idle: bool,
 }
 
@@ -62,7 +62,7 @@ impl Model {
             closed: false,
             has_handles: true,
             upstream_ready: true,
-            was_crowded_in: false,
+            overfull_permit_used: false,
             lately: Lately::default(),
             totals: Stats::default(),
         }
@@ -75,7 +75,7 @@ impl Model {
         stats
     }
 
-    pub fn has_room(&self) -> bool {
+    pub fn has_capacity(&self) -> bool {
         !self.holds(1)
     }
 
@@ -113,7 +113,7 @@ impl Model {
         self.totals.cancelled_calls += 1;
         let own = self.requests.iter_mut().find(|(_, request)| request.callers.contains(&call));
         let Some((&number, request)) = own else {
-            self.lately.room_was_freed |= self.has_room();
+            self.lately.capacity_was_freed |= self.has_capacity();
             return;
         };
         request.callers.retain(|&other| other != call);
@@ -145,14 +145,14 @@ impl Model {
             match used {
                 Use::TookReply { request } => self.receive(request, None),
                 Use::MetPanic { request } => self.receive(request, Some(Err(ErrorKind::Panicked))),
-                _ if !self.may_send() => panic!("{used:?} when no request could leave"),
+                _ if !self.may_send() => panic!("{used:?} when no request could be sent"),
                 Use::PolledReady => {}
                 Use::Sent { count } => self.send(count.into()),
                 Use::MetFatal(fault) => {
                     if fault == Fault::PanicInCall {
                         self.totals.requests += 1;
                         self.totals.failed_requests += 1;
-                        self.lately.had_room = true;
+                        self.lately.had_capacity = true;
                     }
                     self.close();
                 }
@@ -166,7 +166,7 @@ impl Model {
     }
 
     pub fn look_around(&mut self) {
-        self.lately.had_room |= self.has_room();
+        self.lately.had_capacity |= self.has_capacity();
         self.lately.was_idle |= self.is_idle();
     }
 
@@ -192,7 +192,8 @@ impl Model {
 
     /// The worker may wait for more calls only while a request is in flight and more calls fit.
     fn must_send(&self) -> bool {
-        let is_full = !self.has_room() || self.queued_values() >= self.settings.max_batch.into();
+        let is_full =
+            !self.has_capacity() || self.queued_values() >= self.settings.max_batch.into();
         self.may_send() && self.upstream_ready && (self.requests.is_empty() || is_full)
     }
 
@@ -208,8 +209,8 @@ impl Model {
             Request { callers, count, mark: self.mark, accepted_since: Vec::new(), reply: None };
         self.requests.insert(self.totals.requests as usize, request);
         self.totals.requests += 1;
-        self.was_crowded_in = false;
-        self.lately.room_was_freed |= self.has_room();
+        self.overfull_permit_used = false;
+        self.lately.capacity_was_freed |= self.has_capacity();
     }
 
     fn receive(&mut self, request: usize, instead: Option<Answer>) {

@@ -125,16 +125,16 @@ pub fn step() -> impl Strategy<Value = (Action, bool)> {
 
 /// Parks handles, issues permits by cancelling calls, and makes the queue overfull. Random steps
 /// follow.
-pub fn unused_offers() -> impl Strategy<Value = Vec<(Action, bool)>> {
+pub fn unused_permits() -> impl Strategy<Value = Vec<(Action, bool)>> {
     use Action::*;
     let call = Call { handle: 0, wants: 1 };
     let park = |handle| PollReady { handle, new_waker: false };
     let ask = (1..6_usize, weighted(0.2)).prop_map(move |(handle, run)| (park(handle), run));
     (1..6_usize, 0..3_usize, vec(prop_oneof![ask, step()], 0..30)).prop_map(
-        move |(offers, crowd, rest)| {
+        move |(permits, callers, rest)| {
             let actions = (iter::once(call).chain((1..6).map(park)))
-                .chain([Drop { call: 0 }, call].repeat(offers))
-                .chain(iter::repeat_n(call, crowd));
+                .chain([Drop { call: 0 }, call].repeat(permits))
+                .chain(iter::repeat_n(call, callers));
             actions.map(|action| (action, false)).chain(rest).collect()
         },
     )

@@ -45,7 +45,7 @@ impl<'a> World<'a> {
         upstream.take_uses();
         let mut model = Model::new(settings);
         if let Some(threads) = threads {
-            threads.jostle(&clock);
+            threads.contend(&clock);
             model.dropped_earlier(clock.stats().calls);
         }
         Self {

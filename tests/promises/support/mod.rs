@@ -166,7 +166,7 @@ impl Driver {
     pub fn run(&mut self) {
         let limit = self.turns + 100_000;
         while !self.finished && self.is_woken() {
-            assert!(self.turns < limit, "the worker never comes to rest");
+            assert!(self.turns < limit, "the worker never becomes idle");
             self.turn();
         }
     }

@@ -47,7 +47,7 @@ impl Scheduler {
         while let Some(id) = self.next() {
             let Task { future, waker, turns } = &mut self.tasks[id];
             *turns += 1;
-            assert!(*turns < 1_000_000, "a task never comes to rest");
+            assert!(*turns < 1_000_000, "a task never becomes idle");
             future
                 .take_if(|future| future.as_mut().poll(&mut Context::from_waker(waker)).is_ready());
         }

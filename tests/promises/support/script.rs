@@ -216,7 +216,7 @@ impl Service<Count> for Upstream {
         state.readiness_polls += 1;
         state.record(Use::PolledReady);
         if state.alive.len() >= state.max_in_flight {
-            state.misuse = Some("readiness polled when no request could leave");
+            state.misuse = Some("readiness polled when no request could be sent");
         }
         if state.unready {
             state.waker = Some(cx.waker().clone());

@@ -73,7 +73,7 @@ impl Threads {
 
     /// Makes and drops calls on all threads until they have run concurrently, even on a busy
     /// machine. A coalescer gives threads separate lanes only after they have contended.
-    pub fn jostle(&self, clock: &Coalesce<u64>) {
+    pub fn contend(&self, clock: &Coalesce<u64>) {
         assert!(self.0.len() > 1);
         let (mut clock, bursts) = (clock.clone(), Arc::new(AtomicUsize::new(0)));
         let overlaps = Arc::new(AtomicUsize::new(0));
