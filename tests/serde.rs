@@ -39,13 +39,13 @@ fn values_are_plain_numbers_and_a_range_is_its_ends() {
 #[test]
 fn what_is_read_is_checked() {
     refused::<Timestamp>("-1", "timestamp is negative");
-    refused::<Timestamp>("18446744073709551616", "timestamp is overflowing");
+    refused::<Timestamp>("18446744073709551616", "timestamp does not fit");
     refused::<Timestamp>("1e3", "expected a whole number");
     refused::<Timestamp>(r#""7""#, "expected a whole number");
     refused::<Count>("0", "count is zero");
     refused::<Count>("0.5", "expected a whole number");
     refused::<Count>("-1", "count is negative");
-    refused::<Count>("4294967296", "count is overflowing");
+    refused::<Count>("4294967296", "count does not fit");
     refused::<Range>(r#"{"first":9,"last":7}"#, "range is reversed");
     refused::<Range>(r#"{"first":0,"last":4294967295}"#, "longer than a `Count`");
     refused::<Range>(r#"{"first":7}"#, "missing field `last`");

@@ -15,11 +15,13 @@ use crate::value::Count;
 type Total = (&'static str, &'static str, fn(&Stats) -> u64);
 
 const TOTALS: [Total; 6] = [
-    ("coalesce_cancelled_calls_total", "Calls dropped before their answer.", |s| s.cancelled_calls),
+    ("coalesce_cancelled_calls_total", "Calls cancelled before their answer.", |s| {
+        s.cancelled_calls
+    }),
     ("coalesce_requests_total", "Requests sent upstream.", |s| s.requests),
     ("coalesce_failed_requests_total", "Requests that failed or panicked.", |s| s.failed_requests),
-    ("coalesce_regressions_total", "Replies refused for going backwards.", |s| s.regressions),
-    ("coalesce_abandoned_requests_total", "Requests that lost all their callers.", |s| {
+    ("coalesce_regressions_total", "Replies rejected as a rewind.", |s| s.regressions),
+    ("coalesce_abandoned_requests_total", "Requests whose calls were all cancelled.", |s| {
         s.abandoned_requests
     }),
     ("coalesce_discarded_values_total", "Values granted and not used.", |s| s.discarded_values),
@@ -142,12 +144,12 @@ impl Series {
             })
         };
         const BATCH_SIZE: &str = "coalesce_upstream_batch_size";
-        metrics::describe_histogram!(BATCH_SIZE, "Values asked for in a request.");
+        metrics::describe_histogram!(BATCH_SIZE, "Number of values in a request.");
         Self {
             calls: counter("coalesce_calls_total", "Calls made, for one value or for a range."),
             totals: TOTALS.map(|(series, help, _)| counter(series, help)),
-            queued: gauge("coalesce_queued", "Callers whose request has not left yet."),
-            in_flight: gauge("coalesce_in_flight", "Requests that have left and are not over."),
+            queued: gauge("coalesce_queued", "Calls waiting for their request to be sent."),
+            in_flight: gauge("coalesce_in_flight", "Requests that were sent and have not ended."),
             closed: gauge(
                 "coalesce_closed",
                 "Coalescers that have closed and still have a handle.",
@@ -155,11 +157,11 @@ impl Series {
             batch_size: metrics::histogram!(BATCH_SIZE, "name" => name.to_owned()),
             call_duration: durations(
                 "coalesce_call_duration_seconds",
-                "From a call to its answer, the wait in the queue included.",
+                "Time from a call to its answer, including time in the queue.",
             ),
             request_duration: durations(
                 "coalesce_upstream_duration_seconds",
-                "From a request to its reply, retries beneath the layer included.",
+                "Time from a request to its reply, including retries beneath the layer.",
             ),
         }
     }

@@ -42,7 +42,7 @@ impl Number for Count {
         match u32::try_from(number) {
             Ok(count) => Self::new(count).ok_or(RangeError("count is zero")),
             Err(_) if number < 0 => Err(RangeError("count is negative")),
-            Err(_) => Err(RangeError("count is overflowing a `u32`")),
+            Err(_) => Err(RangeError("count does not fit in a `u32`")),
         }
     }
 }

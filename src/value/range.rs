@@ -116,7 +116,7 @@ impl<T: fmt::Debug> fmt::Debug for Range<T> {
 
 const EMPTY: RangeError = RangeError("range is empty");
 const REVERSED: RangeError = RangeError("range is reversed");
-const OVERFLOWING: RangeError = RangeError("range is overflowing the type of its values");
+const OVERFLOWING: RangeError = RangeError("range does not fit in the type of its values");
 const TOO_LONG: RangeError = RangeError("range is longer than a `Count` can hold");
 
 fn distance<T: Ordinal>(from: T, to: T) -> Result<u64, RangeError> {

@@ -75,7 +75,7 @@ impl Number for Timestamp {
         match u64::try_from(number) {
             Ok(value) => Ok(Self(value)),
             Err(_) if number < 0 => Err(RangeError("timestamp is negative")),
-            Err(_) => Err(RangeError("timestamp is overflowing a `u64`")),
+            Err(_) => Err(RangeError("timestamp does not fit in a `u64`")),
         }
     }
 }
@@ -86,7 +86,7 @@ impl TryFrom<Timestamp> for i64 {
     type Error = RangeError;
 
     fn try_from(timestamp: Timestamp) -> Result<Self, RangeError> {
-        timestamp.0.try_into().map_err(|_| RangeError("timestamp is overflowing an `i64`"))
+        timestamp.0.try_into().map_err(|_| RangeError("timestamp does not fit in an `i64`"))
     }
 }
 

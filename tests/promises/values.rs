@@ -106,9 +106,9 @@ fn bad_ranges_say_what_is_wrong() {
     refused(Range::try_from(spent), "empty");
     refused(Range::try_from(5_u64..4), "reversed");
     refused(Range::inclusive(5_u64, 4), "reversed");
-    refused(Range::starting_at(u64::MAX, count(2)), "overflowing");
-    refused(Range::starting_at(u32::MAX, count(2)), "overflowing");
-    refused(Range::ending_at(i64::MIN, count(2)), "overflowing");
+    refused(Range::starting_at(u64::MAX, count(2)), "does not fit");
+    refused(Range::starting_at(u32::MAX, count(2)), "does not fit");
+    refused(Range::ending_at(i64::MIN, count(2)), "does not fit");
     refused(Range::inclusive(0, u32::MAX), "longer than a `Count`");
     refused(Range::inclusive(0, u64::MAX), "longer than a `Count`");
 }
@@ -132,10 +132,10 @@ fn numbers_parse_and_convert_up_to_their_limits() {
 #[test]
 fn bad_numbers_say_what_is_wrong() {
     refused(Timestamp::try_from(-1_i64), "timestamp is negative");
-    refused(i64::try_from(Timestamp::new(1 << 63)), "timestamp is overflowing an `i64`");
+    refused(i64::try_from(Timestamp::new(1 << 63)), "timestamp does not fit in an `i64`");
     refused(Count::try_from(0_u32), "count is zero");
     refused(Count::try_from(0_usize), "count is zero");
-    refused(Count::try_from((1_u64 << 32) + 1), "count is overflowing");
+    refused(Count::try_from((1_u64 << 32) + 1), "count does not fit");
 }
 
 #[test]
@@ -144,8 +144,8 @@ fn bad_text_says_what_is_wrong() {
     for (text, why) in [
         ("-1", "is negative"),
         (&format!("-{huge}"), "is negative"),
-        ("18446744073709551616", "is overflowing"),
-        (&huge, "is overflowing"),
+        ("18446744073709551616", "does not fit"),
+        (&huge, "does not fit"),
         ("", "not a whole number, such as"),
         ("1.5", "not a whole number, such as"),
         ("1,000", "not a whole number, such as"),
@@ -154,5 +154,5 @@ fn bad_text_says_what_is_wrong() {
         refused(text.parse::<Count>(), why);
     }
     refused("0".parse::<Count>(), "count is zero");
-    refused("4294967296".parse::<Count>(), "count is overflowing");
+    refused("4294967296".parse::<Count>(), "count does not fit");
 }
