@@ -1,11 +1,11 @@
 use std::sync::Arc;
 use std::{error, fmt};
 
-/// Why a store could not be built, or a request to it failed.
+/// The error returned when a store cannot be built, or an operation on it fails.
 ///
-/// The message names the store and what failed, at each node that was tried, and never holds a
-/// password or a token. The client's own error is the [`source`](error::Error::source), where
-/// [`Error::find`](crate::Error::find) reaches it. `{:#}` prints the sources too.
+/// The message names the store, and the failure at each server that was tried. It never contains a
+/// password or a token. The underlying client's error is the [`source`](error::Error::source), which
+/// [`Error::find`](crate::Error::find) can reach. Format the error with `{:#}` to print its sources.
 ///
 /// ```
 /// use tower_coalesce::store;
@@ -32,15 +32,15 @@ pub enum ErrorKind {
     Config,
     /// The server refused the login, or the user lacks a permission.
     Denied,
-    /// No node could serve within `retry_for`.
+    /// No server could complete the operation within `retry_for`.
     Unavailable,
     /// The counter does not exist. `create` makes a new one.
     NoCounter,
-    /// The counter holds no integer, is at its maximum, or is out of range for the type of value.
+    /// The counter is not an integer, is at its maximum, or is out of range for the value type.
     BadCounter,
     /// The server could repeat values. The message says what to change.
     Unsafe,
-    /// This store cannot do that.
+    /// This store does not support the operation.
     Unsupported,
     /// Anything else, such as a malformed reply.
     Other,
@@ -77,7 +77,7 @@ impl Error {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 
-    /// What kind of failure this is.
+    /// Returns the kind of failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

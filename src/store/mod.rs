@@ -1,73 +1,104 @@
-//! Ready-made upstreams: Redis, PostgreSQL, etcd, TimeLock and PD, each behind the feature of its
-//! name. [`Any`] picks one by its URL, and [`Memory`] stands in for them in tests.
+//! Ready-made upstreams that keep their counter in a database.
+//!
+//! There are stores for SQLite, Redis, PostgreSQL, etcd, PD and TimeLock, each behind the feature
+//! of its name. [`Any`] chooses a store by its URL, [`Memory`] is for tests, and a [`Driver`] adds
+//! a store of your own.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), tower::BoxError> {
 //! use tower::Layer;
-//! use tower_coalesce::{CoalesceLayer, store};
+//! use tower_coalesce::{CoalesceLayer, Timestamp, store};
 //!
-//! let url = "memory:"; // Or "redis://cache.example/3", "postgres://app@db.example/shop", …
+//! # let highest_in_your_data = Timestamp::new(0);
+//! let url = "memory:"; // Or "sqlite:counters.db", "redis://cache.example/3", …
 //! let store = store::Any::new(url, "commits")?;
-//! store.check().await?;
+//! store.check_above(highest_in_your_data).await?;
 //! let clock = CoalesceLayer::new().close_on_regression(true).layer(store);
 //! println!("{}", clock.fresh().await?);
 //! # Ok(())
 //! # }
 //! ```
 //!
-//! A store is a `Service<Count, Response = Range<T>>`, and also has [`check`](Any::check),
-//! [`create`](Any::create) and [`raise_to`](Any::raise_to). It is built without a runtime, connects
-//! on first use, and is always ready. Clones share their connections. Values are only as safe as the
-//! server's counter: each store says what that takes.
+//! A store is a `Service<Count, Response = Range<T>>` that is always ready. It also has the methods
+//! [`check`](Any::check), [`check_above`](Any::check_above), [`current`](Any::current),
+//! [`create`](Any::create) and [`raise_to`](Any::raise_to). You can build a store without a runtime,
+//! because it connects on first use. Clones share their connections.
 //!
-//! A store with a server needs a Tokio runtime with I/O and timers, also under
-//! [`pair`](crate::CoalesceLayer::pair). Its connections live on the runtimes that call it, so
-//! those must keep running: one that rests can hold up other callers for a few timeouts.
+//! Values are only as safe as the server's counter. Each store's documentation says what the server
+//! needs.
+//!
+//! Calling a store requires a Tokio runtime with I/O and timers, even under
+//! [`pair`](crate::CoalesceLayer::pair). Connections run on the runtimes that call the store, so
+//! keep those runtimes running. A current-thread runtime that is not being driven can delay other
+//! callers for a few timeouts.
 //!
 //! # Hybrid counters
 //!
-//! A plain counter repeats values whenever its server loses writes. With `hybrid(true)`, on Redis
-//! and PostgreSQL, it gets a floor from the *server's* clock, in the same atomic step:
+//! A *plain* counter counts 1, 2, 3, and repeats values if its server loses writes. If your server
+//! can lose recent writes, for example in a failover, enable [`hybrid(true)`](Any::hybrid). It is
+//! available on Redis, PostgreSQL and SQLite. Each request then first raises the counter to a number
+//! derived from the *server's* clock, in the same atomic step and round trip:
 //!
 //! ```text
 //! last = max(last, microseconds since 1970 × 262.144) + count
 //! ```
 //!
-//! Lost writes then cost nothing, as the clock has moved on. The layout is that of TiKV and TiDB,
-//! and [`Timestamp::hybrid_time`](crate::Timestamp::hybrid_time) reads it. The counter is still one
-//! integer, which hybrid and plain clients may share; it is protected once all are hybrid. Large
-//! counts are cut, so that it stays within about a millisecond of the clock.
+//! The clock has moved on by the time that writes are lost, so no value is repeated. The layout is
+//! the same as in TiKV and TiDB, and [`Timestamp::hybrid_time`](crate::Timestamp::hybrid_time)
+//! returns a value's time.
 //!
-//! **It does not cover** two primaries at once; a new primary whose clock is behind the old one's
-//! by more than the failover took; a clock that is set back before a loss; or a counter that is
-//! ahead of the clock, as after `raise_to`. So keep `close_on_regression` on. `check` asks for no
-//! log and no `fsync`, unless the counter is over a second ahead.
+//! A hybrid counter is still one integer, so you can switch one process at a time. The counter is
+//! protected once all its clients are hybrid.
 //!
-//! **It costs** small values, for good: they jump to about 4.7e17, which is beyond `i32` and
-//! JavaScript's numbers, and they are sparse. A type that is too narrow is refused before the jump.
+//! ## What it costs
+//!
+//! - **It cannot be undone.** Values jump to about 4.7e17, which is too large for `i32` and for
+//!   JavaScript's numbers. The store refuses a value type that is too narrow before the jump.
+//! - **Values are sparse.** They are consecutive only within one request.
+//! - **Large requests are shortened,** so that the counter stays close to the clock. On PostgreSQL a
+//!   request gets at most 4,096 values.
+//!
+//! ## What it does not cover
+//!
+//! - Two primaries that accept writes at the same time. On Redis, `wait_for_replicas` prevents that.
+//! - A new primary whose clock is behind the old primary's by more than the failover took.
+//! - A clock that is set back before writes are lost.
+//! - A counter that is ahead of the clock, for example after `raise_to`.
+//!
+//! Keep [`close_on_regression`](crate::CoalesceLayer::close_on_regression) on for those cases.
+//!
+//! `check` does not require durable writes for a hybrid counter, unless the counter is more than a
+//! second ahead of the clock. It then requires the settings of a plain counter, and also refuses a
+//! server that has an asynchronous replica.
 //!
 //! # Failures
 //!
-//! Each address of each host in the URL is a *node*. An attempt at one has one `timeout`, connecting
-//! included. A failure that may pass, such as a refused connection or an election, is tried again
-//! on the next node until `retry_for` is over, with a jittered pause of at most 250 ms after each
-//! round of the nodes. That is safe: if the failed attempt took a range, the range is a gap. A
-//! failure that cannot pass, such as a wrong password, is returned at once, and a bad certificate
-//! once every node has shown one. So a store needs no `timeout` or `retry` layer.
+//! A store needs no `timeout` or `retry` layer. Each attempt has a [`timeout`](Any::timeout), which
+//! includes the time to connect.
+//!
+//! A *transient* failure, such as a refused connection or an election, is retried at the next server
+//! until [`retry_for`](Any::retry_for) has passed. Each address of each host in the URL counts as a
+//! server. After trying every server, the store pauses for a random time of at most 250 ms. Retrying
+//! is safe: if the failed attempt took a range, that range becomes a gap.
+//!
+//! A permanent failure, such as a wrong password, is returned immediately. A bad certificate is
+//! returned once every server has presented one.
 //!
 //! # Cancel safety
 //!
-//! A request may be dropped at any point. Its attempt ends in the background, so that no connection
-//! is lost to it, and may still take effect. A node that has served none of those for 250 ms is
-//! passed by, so callers with a short deadline leave a hung node behind too.
+//! You can drop a request at any time. Its attempt finishes in the background, so the connection
+//! stays usable, and the attempt may still advance the counter.
+//!
+//! If a server stops answering cancelled requests, new requests start at the next server. Failover
+//! therefore works even when your deadline is shorter than `timeout`.
 //!
 //! # TLS
 //!
-//! The URL decides whether TLS is used. One that demands it needs the feature `tls`, and never
+//! The URL decides whether TLS is used. A URL that demands TLS needs the feature `tls`, and never
 //! falls back to plain text. The server's certificate and name are always verified.
 
-// No one store uses all of the shared parts.
+// No single store uses all of the shared code.
 #![cfg_attr(
     not(all(
         feature = "etcd",

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use super::error::Error;
 use crate::Range;
 
-/// A store's reply to one request, which is sent when this is first polled.
+/// The future of a store's reply. The request is sent when the future is first polled.
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<T>(Pin<Box<dyn Future<Output = Result<Range<T>, Error>> + Send>>);
 
@@ -111,7 +111,7 @@ macro_rules! store {
                 ///
                 /// It does not change the counter, except on TimeLock and PD, where it takes one
                 /// value. Each store's documentation lists what it checks. At start-up, prefer
-                /// [`check_above`](Self::check_above), which also detects a counter that went back.
+                /// [`check_above`](Self::check_above), which also detects a rewind.
                 pub async fn check(&self) -> Result<(), Error> {
                     self.admit()?;
                     self.backend.check().await.map(drop)

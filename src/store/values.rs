@@ -1,4 +1,4 @@
-//! Between a store's numbers and the user's type of value.
+//! Converts between a store's numbers and the user's value type.
 
 use std::any::type_name;
 use std::marker::PhantomData;
@@ -38,7 +38,7 @@ impl Block {
     }
 }
 
-/// A store's type of value, with what methods that have no bounds on it need to know.
+/// Records facts about the value type, for methods that have no bounds on `T`.
 pub(crate) struct Values<T> {
     holds_hybrid: bool,
     marker: PhantomData<fn() -> T>,
@@ -52,7 +52,8 @@ impl<T: Ordinal + TryFrom<i64>> Values<T> {
 }
 
 impl<T> Values<T> {
-    /// Refuses a type that is too narrow before the counter jumps, as that cannot be undone.
+    /// Refuses a type that is too narrow for hybrid values. This runs before the counter jumps,
+    /// because the jump cannot be undone.
     pub(crate) fn admit(self, is_hybrid: bool) -> Result<(), Failure> {
         if is_hybrid && !self.holds_hybrid {
             let what =
@@ -71,10 +72,10 @@ impl<T> Clone for Values<T> {
 
 impl<T> Copy for Values<T> {}
 
-/// The number that `T::try_from` turns into `wanted`.
+/// Returns the number that `T::try_from` converts to `wanted`.
 ///
-/// Users' types need only convert from numbers. Ordinals and numbers run in step, so any one pair
-/// gives the distance between them.
+/// Users' types only have to convert from numbers, and not back. An ordinal and its number differ
+/// by a constant, so this finds any number that converts, and computes the constant from it.
 pub(crate) fn number<T: Ordinal + TryFrom<i64>>(wanted: T) -> Result<i64, Failure> {
     let ordinal = |number| Some(i128::from(value::<T>(number)?.to_ordinal()));
     let target = i128::from(wanted.to_ordinal());
@@ -94,7 +95,7 @@ pub(crate) fn counter_value<T: TryFrom<i64>>(number: i128) -> Result<T, Failure>
     })
 }
 
-/// The verdict of `check_above`, where every later value exceeds `floor`.
+/// Decides `check_above`, given that every later value exceeds `floor`.
 pub(crate) fn verify_above(floor: i128, highest: i64) -> Result<(), Failure> {
     if floor >= highest.into() {
         return Ok(());
@@ -111,7 +112,7 @@ fn value<T: TryFrom<i64>>(number: i128) -> Option<T> {
     T::try_from(i64::try_from(number).ok()?).ok()
 }
 
-/// The name of a type, without its path or parameters.
+/// Returns the name of a type, without its path or parameters.
 pub(crate) fn name<T>() -> &'static str {
     type_name::<T>().split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or_default()
 }
