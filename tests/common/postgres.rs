@@ -94,7 +94,9 @@ impl Server {
         );
         self.write("pgbouncer.ini", settings.as_bytes());
         self.write("users", format!("\"app\" \"{PASSWORD}\"\n").as_bytes());
-        let mut process = Process::start(self.command("pgbouncer").args(["-q", "pgbouncer.ini"]));
+        let mut command = self.command("pgbouncer");
+        command.args(["-q", "pgbouncer.ini"]);
+        let mut process = Process::restartable(command);
         process.until_up(async || self.accepts(&app_url(port.number())).await).await;
         (process, port)
     }

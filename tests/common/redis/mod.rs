@@ -64,7 +64,7 @@ impl Site {
         self.run::<redis::InfoDict>(&["INFO"]).await.get(name).unwrap()
     }
 
-    async fn try_run<R: FromRedisValue>(&self, words: &[&str]) -> RedisResult<R> {
+    pub async fn try_run<R: FromRedisValue>(&self, words: &[&str]) -> RedisResult<R> {
         let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
         let client = redis::Client::open(self.url())?;
         let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
