@@ -2,6 +2,7 @@
 
 #[cfg(any(feature = "etcd", feature = "pd", feature = "timelock"))]
 pub(super) mod base;
+pub(super) mod discovery;
 pub(super) mod failover;
 #[cfg(any(feature = "etcd", feature = "timelock"))]
 pub(super) mod http;

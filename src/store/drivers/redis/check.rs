@@ -7,51 +7,110 @@ use std::collections::HashMap;
 
 use redis::{Cmd, FromRedisValue, InfoDict, Value, cmd};
 
+use super::client::Client;
 use super::reply::parse_integer;
-use super::server::Server;
+use super::role::{self, Mode, Role};
+use super::url::SENTINEL_FORM;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 
-/// Fails on a replica, and on a node of a Cluster.
-pub(super) async fn role(server: &Server<'_>) -> Result<(), Failure> {
-    // No permission is needed for this one, but a proxy or an old server may know only `INFO`.
-    let hello: Option<HashMap<String, Value>> = optional(server, cmd("HELLO").arg(2)).await?;
-    let (role, mode): (Option<String>, Option<String>) = match hello {
-        Some(mut hello) => {
-            let mut field = |name| String::from_redis_value(hello.remove(name)?).ok();
-            (field("role"), field("mode"))
+/// Fails on a replica, and on a server that does not run in the mode that the URL implies.
+pub(super) async fn role(client: &Client<'_>) -> Result<(), Failure> {
+    // `HELLO` needs no permission, but a proxy or an old server may know only `INFO`.
+    let role = match optional(client, cmd("HELLO").arg(2)).await? {
+        Some(hello) => Role::from_hello(hello),
+        None => optional(client, &cmd("INFO")).await?.map(Role::from_info).unwrap_or_default(),
+    };
+    let topology = &client.attempt.config.topology;
+    let failure = match role.mode.filter(|mode| *mode != topology.data_mode()) {
+        Some(Mode::Cluster) => {
+            Failure::new(Fault::Refused(ErrorKind::Unsafe), Mode::Cluster.advice())
         }
+        Some(mode) => Failure::new(Fault::Refused(ErrorKind::Config), mode.advice()),
+        None if !role.is_replica => return Ok(()),
+        None if topology.is_discovered() => role::demoted(),
         None => {
-            let info = optional::<InfoDict>(server, &cmd("INFO")).await?;
-            info.map(|info| (info.get("role"), info.get("redis_mode"))).unwrap_or_default()
+            let what = "it is a replica, whose counter the primary overwrites; use the primary";
+            Failure::new(Fault::Refused(ErrorKind::Unsafe), what)
         }
     };
-    let what = match (mode, role) {
-        (Some(mode), _) if mode != "standalone" => {
-            format!("it runs in {mode} mode, and is no single primary; use a standalone server")
-        }
-        (_, Some(role)) if role != "master" => {
-            "it is a replica, whose counter the primary overwrites; use the primary".to_owned()
-        }
-        _ => return Ok(()),
+    client.disconnect();
+    Err(failure)
+}
+
+/// Fails if Sentinels watch the primary, and it would keep accepting writes after a failover.
+pub(super) async fn unfenced(client: &Client<'_>) -> Result<(), Failure> {
+    let mut count_sentinels = cmd("PUBSUB");
+    count_sentinels.arg("NUMSUB").arg("__sentinel__:hello");
+    let subscribers = optional::<(Value, u64)>(client, &count_sentinels).await?;
+    if subscribers.is_none_or(|(_, sentinels)| sentinels == 0) {
+        return Ok(());
+    }
+    // `INFO` has this field only while `min-replicas-to-write` is in effect.
+    let may_stop = match replication(client).await? {
+        Some(info) => info.contains_key(&"min_slaves_good_slaves"),
+        None => match setting(client, "min-replicas-to-write").await {
+            Err(failure) if failure.spares_connection() => true,
+            minimum => minimum? != "0",
+        },
     };
-    server.disconnect();
-    Err(Failure::new(Fault::Refused(ErrorKind::Unsafe), what))
+    if may_stop {
+        return Ok(());
+    }
+    let what = format!(
+        "Sentinels watch this primary, and it would keep granting values after a failover; use \
+         {SENTINEL_FORM} with `hybrid(true)`, or set `wait_for_replicas` (0 accepts the risk)"
+    );
+    Err(Failure::counter(ErrorKind::Unsafe, what))
+}
+
+/// Fails unless the primary and `fence` replicas are a majority.
+pub(super) async fn fence(client: &Client<'_>, fence: u32) -> Result<(), Failure> {
+    let replicas = replica_count(client).await?;
+    let needed = replicas.div_ceil(2);
+    if fence < needed {
+        let what = format!(
+            "`wait_for_replicas` is {fence}, so two primaries could share the {replicas} replicas \
+             and both grant values; set it to {needed}"
+        );
+        return Err(Failure::counter(ErrorKind::Unsafe, what));
+    }
+    Ok(())
+}
+
+/// Fails if a request would fail at the fence. A hybrid counter's check passes the fence anyway.
+pub(super) async fn replicas_answer(client: &Client<'_>) -> Result<(), Failure> {
+    if client.wait_for_replicas().unwrap_or(0) == 0 {
+        return Ok(());
+    }
+    // Any command will do, and a plain counter's user is allowed this one.
+    let mut command = cmd("CONFIG");
+    command.arg("GET").arg("appendonly");
+    client.fenced(&command, || "cannot read the setting appendonly".to_owned()).await
+}
+
+async fn replication(client: &Client<'_>) -> Result<Option<InfoDict>, Failure> {
+    optional(client, cmd("INFO").arg("replication")).await
+}
+
+/// Returns zero if the server withholds the number.
+async fn replica_count(client: &Client<'_>) -> Result<u32, Failure> {
+    Ok(replication(client).await?.and_then(|info| info.get("connected_slaves")).unwrap_or(0))
 }
 
 /// Reads the key. Fails unless it is missing or holds an integer.
-pub(super) async fn value(server: &Server<'_>, key: &str) -> Result<Option<i64>, Failure> {
+pub(super) async fn value(client: &Client<'_>, key: &str) -> Result<Option<i64>, Failure> {
     let what = || format!("the key {key:?} holds no integer, or cannot be read");
     let is_denied = |failure: &Failure| failure.fault == Fault::Counter(ErrorKind::Denied);
     // An integer has at most 20 characters, and a key that holds other data may be huge.
     let start =
-        async || server.query::<Vec<u8>>(cmd("GETRANGE").arg(key).arg(0).arg(20), what).await;
-    let whole = async || server.query::<Option<Vec<u8>>>(cmd("GET").arg(key), what).await;
+        async || client.query::<Vec<u8>>(cmd("GETRANGE").arg(key).arg(0).arg(20), what).await;
+    let whole = async || client.query::<Option<Vec<u8>>>(cmd("GET").arg(key), what).await;
     let text = match start().await {
         Err(failure) if is_denied(&failure) => whole().await?,
         // `GETRANGE` gives the same reply for a missing key and for an empty string.
         Ok(text) if text.is_empty() => match whole().await {
-            Err(failure) if is_denied(&failure) => match time_to_live(server, key).await? {
+            Err(failure) if is_denied(&failure) => match time_to_live(client, key).await? {
                 None | Some(MISSING) => None,
                 // The key may have been created since the first read.
                 Some(_) => Some(start().await?),
@@ -68,14 +127,13 @@ pub(super) async fn value(server: &Server<'_>, key: &str) -> Result<Option<i64>,
 /// What `PTTL` returns for a key that does not exist.
 const MISSING: i64 = -2;
 
-async fn time_to_live(server: &Server<'_>, key: &str) -> Result<Option<i64>, Failure> {
-    optional(server, cmd("PTTL").arg(key)).await
+async fn time_to_live(client: &Client<'_>, key: &str) -> Result<Option<i64>, Failure> {
+    optional(client, cmd("PTTL").arg(key)).await
 }
 
 /// Fails if a replica is attached. Replication is always asynchronous, so a failover loses writes.
-pub(super) async fn no_replicas(server: &Server<'_>) -> Result<(), Failure> {
-    let info = optional::<InfoDict>(server, cmd("INFO").arg("replication")).await?;
-    if info.and_then(|info| info.get::<u32>("connected_slaves")).is_some_and(|count| count > 0) {
+pub(super) async fn no_replicas(client: &Client<'_>) -> Result<(), Failure> {
+    if replica_count(client).await? > 0 {
         let what = "an asynchronous replica is attached, and a failover to it would lose writes; \
                     detach the replicas, or wait";
         return Err(Failure::counter(ErrorKind::Unsafe, what));
@@ -84,26 +142,26 @@ pub(super) async fn no_replicas(server: &Server<'_>) -> Result<(), Failure> {
 }
 
 /// Fails unless a plain counter outlives a crash.
-pub(super) async fn durability(server: &Server<'_>, key: &str) -> Result<(), Failure> {
+pub(super) async fn durability(client: &Client<'_>, key: &str) -> Result<(), Failure> {
     let refuse = |what| Err(Failure::counter(ErrorKind::Unsafe, what));
     for (name, safe, advice) in [
         ("appendonly", "yes", "; change it with CONFIG SET, since a restart would lose the data"),
         ("appendfsync", "always", ""),
         ("no-appendfsync-on-rewrite", "no", ""),
     ] {
-        let value = setting(server, name).await?;
+        let value = setting(client, name).await?;
         if value != safe {
             return refuse(format!("{name} is {value:?}, and must be {safe:?}{advice}"));
         }
     }
-    let policy = setting(server, "maxmemory-policy").await?;
-    if policy.starts_with("allkeys") && setting(server, "maxmemory").await? != "0" {
+    let policy = setting(client, "maxmemory-policy").await?;
+    if policy.starts_with("allkeys") && setting(client, "maxmemory").await? != "0" {
         return refuse(format!("maxmemory-policy is {policy:?}, which can evict the key"));
     }
-    if time_to_live(server, key).await?.is_some_and(|left| left >= 0) {
+    if time_to_live(client, key).await?.is_some_and(|left| left >= 0) {
         return refuse(format!("the key {key:?} has an expiry; remove that with PERSIST"));
     }
-    let info = optional::<InfoDict>(server, cmd("INFO").arg("persistence")).await?;
+    let info = optional::<InfoDict>(client, cmd("INFO").arg("persistence")).await?;
     let number = |name| info.as_ref().and_then(|info| info.get::<u64>(name)).unwrap_or(0);
     // During a later rewrite, the old log still takes every write.
     let is_first = number("aof_base_size") == 0;
@@ -114,23 +172,23 @@ pub(super) async fn durability(server: &Server<'_>, key: &str) -> Result<(), Fai
     Ok(())
 }
 
-async fn setting(server: &Server<'_>, name: &str) -> Result<String, Failure> {
+async fn setting(client: &Client<'_>, name: &str) -> Result<String, Failure> {
     let what = || {
         format!(
             "unless the counter is `hybrid` it needs CONFIG GET, and cannot read the setting {name}"
         )
     };
     let mut found: HashMap<String, String> =
-        inspect(server, cmd("CONFIG").arg("GET").arg(name), what).await?;
+        inspect(client, cmd("CONFIG").arg("GET").arg(name), what).await?;
     found.remove(name).ok_or_else(|| Failure::counter(ErrorKind::Denied, what()))
 }
 
 /// The reply, unless the server withholds the command.
 async fn optional<R: FromRedisValue>(
-    server: &Server<'_>,
+    client: &Client<'_>,
     command: &Cmd,
 ) -> Result<Option<R>, Failure> {
-    match inspect(server, command, || "cannot look at the server".to_owned()).await {
+    match inspect(client, command, || "cannot look at the server".to_owned()).await {
         Err(failure) if matches!(failure.fault, Fault::Counter(_)) => Ok(None),
         result => result.map(Some),
     }
@@ -139,20 +197,20 @@ async fn optional<R: FromRedisValue>(
 /// Sends a command that only `check` needs. Some proxies reject such a command by closing the
 /// connection, which must not be reported as an outage.
 async fn inspect<R: FromRedisValue>(
-    server: &Server<'_>,
+    client: &Client<'_>,
     command: &Cmd,
     what: impl Fn() -> String,
 ) -> Result<R, Failure> {
     let is_closed = |failure: &Failure| matches!(failure.fault, Fault::Disconnected | Fault::Stale);
-    match server.query(command, &what).await {
+    match client.query(command, &what).await {
         Err(failure) if is_closed(&failure) => {}
         result => return result,
     }
-    match server.query::<()>(&cmd("PING"), &what).await {
+    match client.query::<()>(&cmd("PING"), &what).await {
         Err(failure) if !failure.spares_connection() => return Err(failure),
         _ => {}
     }
-    server.query(command, &what).await.map_err(|mut failure| {
+    client.query(command, &what).await.map_err(|mut failure| {
         if !is_closed(&failure) {
             return failure;
         }

@@ -4,11 +4,13 @@
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisError, Value, cmd};
+use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisError, Value, cmd, pipe};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::reply::{classify, decode};
+use super::fence::{self, Batcher, Fence};
+use super::reply::{classify, decode, is_error_with};
+use super::role::{Mode, Role};
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::{FatalError, Stream};
@@ -22,19 +24,38 @@ pub(super) struct Login {
     pub(super) database: i64,
 }
 
+/// A command, and what is sent with it.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub(super) command: &'a Cmd,
+    /// Whether `ASKING` precedes the command, as it must after an `ASK` redirect.
+    pub(super) is_asking: bool,
+    pub(super) fence: Option<Fence>,
+}
+
 pub(super) struct Connection {
     client: MultiplexedConnection,
+    batcher: Batcher,
     fatal_error: FatalError,
     /// When the last reply arrived, or else when the connection was opened.
     last_reply: Mutex<Instant>,
     /// Closes the socket when dropped, even if the server is silent.
-    _driver: JoinSet<()>,
+    _tasks: JoinSet<()>,
 }
 
 impl Connection {
+    /// Logs in to a server that should run in `mode`.
+    pub(super) async fn open(stream: Stream, login: &Login, mode: Mode) -> Result<Self, Failure> {
+        let connection = Self::new(stream).await?;
+        match connection.log_in(login).await {
+            Ok(()) => Ok(connection),
+            Err(failure) => Err(connection.explain(failure, mode).await),
+        }
+    }
+
     /// Sends nothing. The client's own handshake would discard the reason for a refusal, and send
     /// `CLIENT SETINFO`, which makes some proxies close the connection.
-    pub(super) async fn new(stream: Stream) -> Result<Self, Failure> {
+    async fn new(stream: Stream) -> Result<Self, Failure> {
         let fatal_error = stream.fatal_error();
         let no_handshake = RedisConnectionInfo::default().set_skip_set_lib_name();
         // The client's own timeout would cut the store's short.
@@ -44,10 +65,12 @@ impl Connection {
                 .await
                 .map_err(|error| classify(error, "cannot connect".to_owned()))?;
         let last_reply = Mutex::new(Instant::now());
-        Ok(Self { client, fatal_error, last_reply, _driver: JoinSet::from_iter([driver]) })
+        let mut tasks = JoinSet::from_iter([driver]);
+        let batcher = Batcher::spawn(client.clone(), &mut tasks);
+        Ok(Self { client, batcher, fatal_error, last_reply, _tasks: tasks })
     }
 
-    pub(super) async fn log_in(&self, login: &Login) -> Result<(), Failure> {
+    async fn log_in(&self, login: &Login) -> Result<(), Failure> {
         if let Some(password) = &login.password {
             self.authenticate(login.user.as_deref(), password).await?;
         }
@@ -67,20 +90,16 @@ impl Connection {
     }
 
     async fn authenticate(&self, user: Option<&str>, password: &str) -> Result<(), Failure> {
-        let says = |reply: &Value, text| match reply {
-            Value::ServerError(error) => error.details().is_some_and(|it| it.contains(text)),
-            _ => false,
-        };
         let mut reply = self.send(cmd("AUTH").arg(user).arg(password)).await?;
         // Before version 6, Redis has no users.
-        if says(&reply, "wrong number of arguments") {
+        if is_error_with(&reply, "wrong number of arguments") {
             reply = self.send(cmd("AUTH").arg(password)).await?;
         }
         if reply == Value::Okay {
             return Ok(());
         }
         // The reply is not shown, because a server that does not know `AUTH` repeats the password.
-        if says(&reply, "max number of clients") {
+        if is_error_with(&reply, "max number of clients") {
             let what = "cannot log in: the server has reached its maximum number of clients";
             return Err(Failure::new(Fault::Unavailable, what));
         }
@@ -93,6 +112,44 @@ impl Connection {
     pub(super) async fn send(&self, command: &Cmd) -> Result<Value, Failure> {
         let result = self.client.clone().send_packed_command(command).await;
         self.observe(result)
+    }
+
+    /// Like `send`, but also fails if the command succeeded and its fence did not.
+    pub(super) async fn request(&self, request: Request<'_>) -> Result<Value, Failure> {
+        match request {
+            Request { fence: None, is_asking: false, command } => self.send(command).await,
+            Request { fence: None, command, .. } => Box::pin(self.send_asking(command)).await,
+            Request { fence: Some(fence), command, is_asking } => {
+                let replies = Box::pin(self.batcher.send(command.clone(), is_asking, fence)).await;
+                fence::verify(self.observe(replies)?, fence)
+            }
+        }
+    }
+
+    async fn send_asking(&self, command: &Cmd) -> Result<Value, Failure> {
+        let mut pipeline = pipe();
+        pipeline.cmd("ASKING").add_command(command.clone());
+        let replies = self.client.clone().send_packed_commands(&pipeline, 0, 2).await;
+        Ok(reply_after_asking(&mut self.observe(replies)?.into_iter()))
+    }
+
+    /// Returns what `HELLO` reports, which needs no permission. A server that withholds the command
+    /// reports nothing.
+    pub(super) async fn role(&self) -> Result<Role, Failure> {
+        Ok(Role::from_hello(self.send(cmd("HELLO").arg(2)).await?))
+    }
+
+    /// Replaces a permanent `failure` if its cause is that the server does not run in `expected` mode.
+    pub(super) async fn explain(&self, failure: Failure, expected: Mode) -> Failure {
+        if failure.fault.kind() == ErrorKind::Unavailable {
+            return failure;
+        }
+        match self.role().await.ok().and_then(|role| role.mode) {
+            Some(mode) if mode != expected => {
+                Failure::new(Fault::Refused(ErrorKind::Config), mode.advice())
+            }
+            _ => failure,
+        }
     }
 
     /// Returns how long ago the server last replied to any request.
@@ -109,5 +166,14 @@ impl Connection {
         })?;
         *self.last_reply.lock() = Instant::now();
         Ok(reply)
+    }
+}
+
+/// Takes the replies to `ASKING` and to the command after it. If `ASKING` was refused, the refusal
+/// is the result: the command's own reply would only be a redirect back.
+pub(super) fn reply_after_asking(replies: &mut impl Iterator<Item = Value>) -> Value {
+    match (replies.next(), replies.next()) {
+        (Some(refusal @ Value::ServerError(_)), _) => refusal,
+        (_, reply) => reply.unwrap_or(Value::Nil),
     }
 }

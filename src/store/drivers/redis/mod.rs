@@ -1,24 +1,22 @@
 mod check;
+mod client;
+mod cluster;
 mod connection;
+mod fence;
+mod key;
 mod reply;
+mod role;
+mod routes;
+mod sentinel;
 mod server;
 mod url;
 
-use std::fmt;
-use std::sync::{Arc, LazyLock};
-
-use redis::{Cmd, FromRedisValue};
-
-use self::reply::Integer;
-use self::server::{Server, SharedConnection};
-use self::url::Config;
-use crate::store::error::{Error, ErrorKind};
-use crate::store::failure::{Failure, Fault};
-use crate::store::hybrid;
-use crate::store::remote::{At, Counter, Remote};
+use self::key::Key;
+use crate::Timestamp;
+use crate::store::error::Error;
+use crate::store::remote::{Counter, Remote};
 use crate::store::service::store;
-use crate::store::values::{Block, Values};
-use crate::{Count, Timestamp};
+use crate::store::values::Values;
 
 /// A counter in Redis or Valkey, advanced with `INCRBY`.
 ///
@@ -34,25 +32,42 @@ use crate::{Count, Timestamp};
 /// # }
 /// ```
 ///
-/// All requests share one connection. A missing key counts from zero. `raise_to` and hybrid
-/// counters need Redis 6, and the permissions `EVAL`, `GET`, `SET`, `INCRBY` and `TIME`.
+/// All sequences share one connection to each server. A missing key counts from zero.
+/// `docs/redis.md` is the full manual, and lists the permissions that each set-up needs.
 ///
 /// # When the values are safe
 ///
-/// A plain counter is safe only on a single primary that passes [`check`](Self::check), is never
-/// replaced by a replica, and never loses the key. Where a crash or a failover can lose writes, as
-/// on any managed service, use a [`hybrid`](Self::hybrid) one. Cluster is not supported, and no
-/// Sentinel is asked for the primary.
+/// | You run | URL | Counter |
+/// |---|---|---|
+/// | One server that logs every write | `redis://` | Plain or [hybrid](Self::hybrid) |
+/// | One server that can lose writes, or a managed service | `redis://` | Hybrid |
+/// | Sentinel | `redis+sentinel://` | Hybrid |
+/// | Cluster | `redis+cluster://` | Hybrid |
+///
+/// A plain counter is safe only on a primary that passes [`check`](Self::check), is never replaced
+/// by a replica, and never loses the key. A hybrid counter survives lost writes. If a failover can
+/// leave two primaries, it also needs [`wait_for_replicas`](Self::wait_for_replicas), which is on by
+/// default under Sentinel.
 ///
 /// # What `check` refuses
 ///
-/// A replica, a node of a Cluster, and a key that holds no integer.
+/// - A replica, or a server of another kind than the URL names.
+/// - A key that holds no integer.
+/// - A plain counter under Sentinel or Cluster. Requests fail too.
+/// - A primary that Sentinels watch, unless `wait_for_replicas` is set or the server has
+///   `min-replicas-to-write`.
+/// - A `wait_for_replicas` that is not zero, and is too small for a majority.
+/// - A plain counter on a server that could lose it. The server needs `appendonly yes` with its log
+///   written, `appendfsync always`, `no-appendfsync-on-rewrite no`, and no `maxmemory` with an
+///   `allkeys` policy. The key must have no expiry.
+/// - A hybrid counter that is over a second ahead of the clock, unless the server is safe for a plain
+///   counter and has no replica.
 ///
-/// A plain counter also needs `appendonly yes` with its log written, `appendfsync always`,
-/// `no-appendfsync-on-rewrite no`, no `maxmemory` with an `allkeys` policy, and no expiry. The
-/// settings are read with `CONFIG GET`, which the server must allow; the rest is looked at if it
-/// does. On a server that holds data, turn on `appendonly` with `CONFIG SET`. One that is merely
-/// restarted with it ignores its snapshot, and counts from zero again.
+/// For a plain counter, the server must allow `CONFIG GET`. `check` skips any other test whose
+/// command the user may not run.
+///
+/// On a server that holds data, turn on `appendonly` with `CONFIG SET`. If you only restart the
+/// server with that setting, it ignores its snapshot and the counter restarts from zero.
 pub struct Redis<T = Timestamp> {
     pub(crate) backend: Remote<Key>,
     pub(crate) values: Values<T>,
@@ -61,11 +76,20 @@ pub struct Redis<T = Timestamp> {
 store!(Redis, timeout = "2 s", retry_for = "10 s", sequence = "key");
 
 impl Redis {
-    /// Takes `redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]`, the same with `rediss://` for TLS,
-    /// or `unix:///PATH[?db=DATABASE&user=USER&pass=PASSWORD]`. Fails on a bad URL.
+    /// Creates a store for the counter in `key`. Fails if the URL has none of these forms:
+    ///
+    /// ```text
+    /// redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]
+    /// redis+sentinel://[[USER]:PASSWORD@]HOST[:26379][,HOST…]/SERVICE[/DATABASE]
+    /// redis+cluster://[[USER]:PASSWORD@]HOST[:PORT][,HOST…]
+    /// unix:///PATH[?db=DATABASE&user=USER&pass=PASSWORD]
+    /// ```
+    ///
+    /// For TLS, write `rediss` in place of `redis`. Every form takes the parameter
+    /// [`wait_for_replicas`](Self::wait_for_replicas). In a Sentinel URL, the login is for the data
+    /// servers, and the parameters `sentinel_username` and `sentinel_password` are for the Sentinels.
     pub fn new(url: &str, key: &str) -> Result<Self, Error> {
-        let key = Key { name: key.into(), is_hybrid: false };
-        let backend = Remote::new(url::parse(url).map(|server| vec![server]), Ok(key))?;
+        let backend = Remote::new(url::parse(url), Ok(Key::new(key)))?;
         Ok(Self { backend, values: Values::new() })
     }
 }
@@ -76,6 +100,34 @@ impl<T> Redis<T> {
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
         self.backend.counter.is_hybrid = hybrid;
+        self
+    }
+
+    /// Uses a value only if this many replicas followed the primary before and after the write.
+    ///
+    /// After a failover, the old primary can keep accepting writes for some seconds. This *fence*
+    /// stops two primaries from both granting values. It applies to requests and to
+    /// [`raise_to`](Self::raise_to). It does not make a plain counter safe across a failover.
+    ///
+    /// Choose the number that makes a majority with the primary: 1 for one or two replicas, and 2 for
+    /// three or four. Zero turns the fence off. The default is the URL's `wait_for_replicas`
+    /// parameter, or else 1 under Sentinel and 0 elsewhere.
+    ///
+    /// Each request also waits for a round trip to the replicas. While too few replicas answer,
+    /// requests fail with [`Unavailable`](crate::store::ErrorKind::Unavailable). With only one
+    /// replica, there are therefore no values while that replica is down.
+    ///
+    /// ```
+    /// use tower_coalesce::store::Redis;
+    ///
+    /// // A primary with three replicas.
+    /// let url = "redis+sentinel://:secret@s1.example,s2.example,s3.example/main";
+    /// let redis = Redis::new(url, "timestamps")?.hybrid(true).wait_for_replicas(2);
+    /// # Ok::<_, tower_coalesce::store::Error>(())
+    /// ```
+    #[must_use]
+    pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
+        self.backend.counter.wait_for_replicas = Some(replicas);
         self
     }
 
@@ -90,114 +142,7 @@ impl<T> Redis<T> {
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
         self.backend.cluster.change_credentials(|it| it.set_password(password));
+        self.backend.counter.disconnect();
         self
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Key {
-    name: Arc<str>,
-    is_hybrid: bool,
-}
-
-impl Key {
-    /// Sends the script's text each time. By its hash, it would take a second round trip whenever
-    /// the server has forgotten it.
-    async fn script<R: FromRedisValue>(
-        &self,
-        server: &Server<'_>,
-        verb: &str,
-        script: &str,
-        argument: i64,
-    ) -> Result<R, Failure> {
-        let mut command = Cmd::new();
-        command.arg("EVAL").arg(script).arg(1).arg(&*self.name).arg(argument);
-        let what = || format!("cannot {verb} {:?}", self.name);
-        server.query(&command, what).await.map_err(|failure| match failure.fault.kind() {
-            ErrorKind::Denied if failure.spares_connection() => {
-                let needs = "a script needs the permissions EVAL, GET, SET, INCRBY and TIME";
-                failure.saying(format!("{}: {needs}", what()))
-            }
-            _ => failure,
-        })
-    }
-}
-
-/// Without its comments, as the server reads and hashes it for every request.
-static ADVANCE: LazyLock<String> = LazyLock::new(|| {
-    let lines = include_str!("advance.lua").lines().map(str::trim);
-    lines.filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n")
-});
-const RAISE: &str = include_str!("raise.lua");
-
-impl Counter for Key {
-    const STORE: &'static str = "Redis";
-    type Config = Config;
-    type State = SharedConnection;
-
-    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
-        f.field("name", &self.name).field("hybrid", &self.is_hybrid);
-    }
-
-    fn sequence(&self, name: &str) -> Result<Self, Failure> {
-        Ok(Self { name: name.into(), ..*self })
-    }
-
-    fn is_hybrid(&self) -> bool {
-        self.is_hybrid
-    }
-
-    fn set_hybrid(&mut self, is_hybrid: bool) {
-        self.is_hybrid = is_hybrid;
-    }
-
-    async fn advance(&self, attempt: &At<Self>, count: Count) -> Result<Block, Failure> {
-        let server = &Server { attempt };
-        if self.is_hybrid {
-            let (Integer(last), Integer(granted)) =
-                self.script(server, "advance", &ADVANCE, count.get().into()).await?;
-            let granted = u32::try_from(granted).ok().and_then(Count::new);
-            let granted = granted.ok_or_else(|| Failure::bad_reply("granted nothing"))?;
-            return Ok(Block::ending_at(last, granted));
-        }
-        let mut command = redis::cmd("INCRBY");
-        command.arg(&*self.name).arg(count.get());
-        let Integer(last) =
-            server.query(&command, || format!("cannot advance {:?}", self.name)).await?;
-        Ok(Block::ending_at(last, count))
-    }
-
-    async fn current(&self, attempt: &At<Self>) -> Result<i128, Failure> {
-        let server = &Server { attempt };
-        let missing = || format!("the key {:?} does not exist", self.name);
-        let value = check::value(server, &self.name).await?;
-        Ok(value.ok_or_else(|| Failure::counter(ErrorKind::NoCounter, missing()))?.into())
-    }
-
-    async fn check(&self, attempt: &At<Self>) -> Result<Option<i128>, Failure> {
-        let server = &Server { attempt };
-        check::role(server).await?;
-        let last = match check::value(server, &self.name).await {
-            Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => None,
-            value => Some(value?.unwrap_or(0)),
-        };
-        if !self.is_hybrid {
-            check::durability(server, &self.name).await?;
-            return Ok(last.map(i128::from));
-        }
-        let (Integer(lead), Integer(clock)) = self.script(server, "read", &ADVANCE, 0).await?;
-        if !hybrid::protects(lead) {
-            let as_plain = async {
-                check::durability(server, &self.name).await?;
-                check::no_replicas(server).await
-            };
-            as_plain.await.map_err(|failure| hybrid::unprotected(lead, failure))?;
-        }
-        Ok(last.map(|last| last.max(clock).into()))
-    }
-
-    async fn raise_to(&self, attempt: &At<Self>, value: i64) -> Result<(), Failure> {
-        let server = &Server { attempt };
-        self.script(server, "raise", RAISE, value).await
     }
 }

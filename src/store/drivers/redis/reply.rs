@@ -2,8 +2,10 @@
 
 use redis::{FromRedisValue, ParsingError, RedisError, Value};
 
+use super::role::Mode;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
+use crate::store::remote::net::Address;
 
 /// An integer, or its digits as a string. The client's own `i64` also accepts a float.
 pub(super) struct Integer(pub(super) i64);
@@ -25,6 +27,19 @@ pub(super) fn parse_integer(text: &[u8]) -> Option<i64> {
     (number.to_string().as_bytes() == text).then_some(number)
 }
 
+/// Returns whether `reply` is an error that contains `text`.
+pub(super) fn is_error_with(reply: &Value, text: &str) -> bool {
+    matches!(reply, Value::ServerError(error) if error.details().is_some_and(|it| it.contains(text)))
+}
+
+/// Reads an address that the server at `source` announced. An empty host is that server's own.
+pub(super) fn announced(host: &str, port: u16, source: &Address) -> Result<Address, Failure> {
+    let host = if host.is_empty() { source.host().unwrap_or_default() } else { host };
+    let what = "announced a server with no usable address; check the servers' `announce` settings";
+    let address = Address::tcp(host, port).ok().filter(|_| port != 0);
+    address.ok_or_else(|| Failure::new(Fault::Unavailable, what))
+}
+
 /// `what` describes the failure if the reply is an error.
 pub(super) fn decode<R: FromRedisValue>(
     reply: Value,
@@ -38,8 +53,18 @@ pub(super) fn decode<R: FromRedisValue>(
 
 pub(super) fn classify(error: RedisError, what: String) -> Failure {
     /// With `READONLY`, a managed endpoint has moved on while this connection stayed open.
-    const PASSING: [&str; 8] =
-        ["BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM", "READONLY", "TRYAGAIN"];
+    /// `UNBLOCKED` comes from a primary that was demoted during a `WAIT`.
+    const TRANSIENT: [&str; 9] = [
+        "BUSY",
+        "LOADING",
+        "MASTERDOWN",
+        "MISCONF",
+        "NOREPLICAS",
+        "OOM",
+        "READONLY",
+        "TRYAGAIN",
+        "UNBLOCKED",
+    ];
     /// Managed services withhold a command by renaming it. In a script, the wording differs.
     const WITHHELD: [&str; 4] =
         ["unknown command", "command called from", "executing the script can't", "ACL failure"];
@@ -56,8 +81,10 @@ pub(super) fn classify(error: RedisError, what: String) -> Failure {
             let what = "the server needs a password in the URL";
             return Failure::new(Fault::Permanent(ErrorKind::Denied), what).because(error);
         }
-        Some(code) if PASSING.contains(&code) => Fault::Unavailable,
-        Some("ERR") if says(&["max number of clients"]) => Fault::Unavailable,
+        Some(code) if TRANSIENT.contains(&code) => Fault::Unavailable,
+        Some("ERR") if says(&["max number of clients", "WAIT cannot be used"]) => {
+            Fault::Unavailable
+        }
         Some("NOPERM") => Fault::Counter(ErrorKind::Denied),
         Some("ERR") if says(&WITHHELD) => Fault::Counter(ErrorKind::Denied),
         Some("ERR") if says(&["not an integer", "overflow", "WRONGTYPE"]) => {
@@ -65,7 +92,12 @@ pub(super) fn classify(error: RedisError, what: String) -> Failure {
         }
         Some("WRONGTYPE") => Fault::Counter(ErrorKind::BadCounter),
         Some("ERR") => Fault::Counter(ErrorKind::Other),
-        Some("ASK" | "CLUSTERDOWN" | "MOVED") => Fault::Permanent(ErrorKind::Unsupported),
+        // With a Cluster URL, `Client` follows a redirect and retries `CLUSTERDOWN`.
+        Some(code @ ("ASK" | "CLUSTERDOWN" | "MOVED")) => {
+            let fault = if code == "CLUSTERDOWN" { Fault::Permanent } else { Fault::Counter };
+            return Failure::new(fault(ErrorKind::Unsupported), Mode::Cluster.advice())
+                .because(error);
+        }
         Some("DENIED") => Fault::Permanent(ErrorKind::Denied),
         _ => Fault::Permanent(match error.kind() {
             redis::ErrorKind::Parse => ErrorKind::Config,

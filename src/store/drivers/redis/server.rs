@@ -1,68 +1,118 @@
-//! Sends commands to one server, and replaces its connection when that fails.
+//! Sends requests to one server, and replaces its connection when that fails.
 
 use std::sync::Arc;
 
-use redis::{Cmd, FromRedisValue};
+use redis::FromRedisValue;
 
-use super::Key;
-use super::connection::Connection;
-use super::reply::decode;
+use super::connection::{Connection, Request};
+use super::key::Key;
+use super::reply::{decode, is_error_with};
+use super::role;
+use super::url::Topology;
 use crate::store::failure::Failure;
 use crate::store::remote::At;
+use crate::store::remote::discovery::first_answer;
+use crate::store::remote::net::{Address, Stream};
 use crate::store::remote::single_flight::SingleFlight;
 
-/// The current connection to a server. The client's `ConnectionManager` is not used, because it
-/// keeps a connection that has stopped answering.
+/// The current connection to a server. The `redis` crate's `ConnectionManager` is not used, because
+/// it keeps a connection that has stopped answering.
 #[derive(Default)]
-pub(crate) struct SharedConnection(SingleFlight<Arc<Connection>>);
+pub(super) struct SharedConnection(SingleFlight<Arc<Connection>>);
 
-/// A server, for the duration of one attempt.
+impl SharedConnection {
+    pub(super) fn is_open(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    /// Makes the next request connect again.
+    pub(super) fn close(&self) {
+        self.0.discard_if(|_| true);
+    }
+}
+
+/// A server that holds data, for the duration of one attempt.
 pub(super) struct Server<'a> {
     pub(super) attempt: &'a At<Key>,
+    pub(super) address: &'a Address,
+    pub(super) connection: &'a SharedConnection,
 }
 
 impl Server<'_> {
     /// `what` describes the failure if the server refuses the command.
     pub(super) async fn query<R: FromRedisValue>(
         &self,
-        command: &Cmd,
+        request: Request<'_>,
         what: impl FnOnce() -> String,
     ) -> Result<R, Failure> {
-        let open = self.attempt.state.0.get();
+        let open = self.connection.0.get();
         let reused = open.is_some();
         let connection = match open {
             Some(connection) => connection,
             None => Box::pin(self.connect()).await?,
         };
         let mut guard = RetireOnDrop { server: self, connection: &connection, is_usable: None };
-        let result = connection.send(command).await.and_then(|reply| decode(reply, what));
+        let reply = connection.request(request).await;
+        // A Sentinel knows none of the commands for data.
+        let is_unknown = reply.as_ref().is_ok_and(|it| is_error_with(it, "unknown command"));
+        let result = match reply.and_then(|reply| decode(reply, what)) {
+            Err(failure) if is_unknown => {
+                let mode = self.attempt.config.topology.data_mode();
+                Err(Box::pin(connection.explain(failure, mode)).await)
+            }
+            result => result,
+        };
         guard.is_usable = Some(result.as_ref().err().is_none_or(Failure::spares_connection));
         result.map_err(|failure| failure.on_connection(reused))
     }
 
-    /// Makes the next request connect again, in case the address leads to another server by then.
-    pub(super) fn disconnect(&self) {
-        self.attempt.state.0.discard_if(|_| true);
-    }
-
     async fn connect(&self) -> Result<Arc<Connection>, Failure> {
-        let open = |attempt| async move { Server { attempt: &attempt }.open().await.map(Arc::new) };
-        self.attempt.state.0.get_or_create(self.attempt, &self.attempt.address, open).await
+        let address = self.address.clone();
+        let open = |attempt| async move { open(&attempt, &address).await.map(Arc::new) };
+        self.connection.0.get_or_create(self.attempt, self.address, open).await
     }
+}
 
-    async fn open(&self) -> Result<Connection, Failure> {
-        let (config, credentials) = (&self.attempt.config, &self.attempt.credentials);
-        let mut login = config.login.clone();
-        login.password = credentials.password().await?.or(login.password);
-        if login.password.is_none() && login.user.as_ref().is_some_and(|user| user != "default") {
-            let why = "it has a user but no password; add one, or use `password_with`";
-            return Err(Failure::bad_url(why));
-        }
-        let tls = config.is_tls.then_some(&credentials.tls);
-        let connection = Connection::new(self.attempt.address.connect(tls).await?).await?;
-        connection.log_in(&login).await?;
-        Ok(connection)
+async fn open(attempt: &At<Key>, address: &Address) -> Result<Connection, Failure> {
+    let topology = &attempt.config.topology;
+    let connection = match topology {
+        Topology::Single => log_in(attempt, dial(attempt, address)).await?,
+        _ => log_in(attempt, dial_any(attempt, address)).await?,
+    };
+    // A Sentinel may be out of date. A Cluster's replica answers with a redirect instead.
+    if matches!(topology, Topology::Sentinel(_)) && connection.role().await?.is_replica {
+        return Err(role::demoted());
     }
+    Ok(connection)
+}
+
+/// Connects to a server that holds data. The password is fetched first, so that the server does not
+/// wait for it.
+pub(super) async fn log_in(
+    attempt: &At<Key>,
+    stream: impl Future<Output = Result<Stream, Failure>>,
+) -> Result<Connection, Failure> {
+    let mut login = attempt.config.login.clone();
+    login.password = attempt.credentials.password().await?.or(login.password);
+    if login.password.is_none() && login.user.as_ref().is_some_and(|user| user != "default") {
+        let why = "it has a user but no password; add one, or use `password_with`";
+        return Err(Failure::bad_url(why));
+    }
+    Connection::open(stream.await?, &login, attempt.config.topology.data_mode()).await
+}
+
+/// Opens a socket. The URL decides on TLS for every server, including the discovered ones.
+pub(super) async fn dial(attempt: &At<Key>, address: &Address) -> Result<Stream, Failure> {
+    address.connect(attempt.config.is_tls.then_some(&attempt.credentials.tls)).await
+}
+
+/// Tries each IP address of a discovered server. For a listed server, the failover policy does that.
+async fn dial_any(attempt: &At<Key>, address: &Address) -> Result<Stream, Failure> {
+    let dial_one = |address| {
+        let attempt = attempt.clone();
+        async move { dial(&attempt, &address).await }
+    };
+    first_answer(address.all().await?.into_iter().map(dial_one).collect(), 0).await
 }
 
 /// Stops sharing a connection that has failed or stopped answering. The requests that already use
@@ -87,7 +137,7 @@ impl Drop for RetireOnDrop<'_> {
     fn drop(&mut self) {
         if !self.is_usable.unwrap_or_else(|| !self.has_stopped_answering()) {
             // Another request may have replaced the connection already.
-            self.server.attempt.state.0.discard_if(|current| Arc::ptr_eq(current, self.connection));
+            self.server.connection.0.discard_if(|current| Arc::ptr_eq(current, self.connection));
         }
     }
 }

@@ -1,14 +1,17 @@
 //! One attempt at one node: its timeout, and what becomes of it when its caller gives up.
 
+use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
 use super::node::Node;
 use crate::store::failure::{Failure, Fault};
+use crate::store::remote::net::Address;
 
 /// A node, and the time that an operation has there.
 pub(crate) struct Attempt<C, S> {
@@ -30,6 +33,23 @@ impl<C, S> Attempt<C, S> {
     /// Zero once the node has been silent for the whole timeout.
     pub(crate) fn time_left(&self) -> Duration {
         self.timeout.saturating_sub(self.silent_since().elapsed())
+    }
+
+    /// Runs `work`, which waits for another server than this attempt's. A timeout is then that
+    /// server's failure. This needs no timer, because the attempt's own timer wakes the task.
+    pub(crate) async fn at_other<R>(
+        &self,
+        address: &Address,
+        work: impl Future<Output = Result<R, Failure>>,
+    ) -> Result<R, Failure> {
+        let mut work = pin!(work);
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Pending if self.time_left().is_zero() => {
+                Poll::Ready(Err(address.silence(self.timeout)))
+            }
+            poll => poll,
+        })
+        .await
     }
 
     fn silent_since(&self) -> Instant {

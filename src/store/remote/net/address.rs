@@ -65,6 +65,15 @@ impl Address {
         Ok(Self::Tcp { host: host.to_owned(), port, index: 0, lookup: Arc::default() })
     }
 
+    /// Returns the host's name or IP address, or `None` for a Unix socket.
+    pub(crate) fn host(&self) -> Option<&str> {
+        match self {
+            Self::Tcp { host, .. } => Some(host),
+            #[cfg(unix)]
+            Self::Unix(_) => None,
+        }
+    }
+
     /// How many IP addresses the host had when it was last looked up, or one.
     pub(crate) fn count(&self) -> usize {
         match self {

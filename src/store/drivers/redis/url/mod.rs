@@ -1,28 +1,88 @@
 //! Reads a Redis URL. The client does most of that, but skips whatever it does not know.
 
+mod discovered;
 mod unread;
+
+use std::sync::Arc;
 
 use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
 
 use super::connection::Login;
+use super::role::Mode;
 use crate::store::failure::Failure;
 use crate::store::remote::net::Address;
 use crate::store::remote::net::tls::Tls;
-use crate::store::remote::url::{Url, decode, is_mangled_path, list};
+use crate::store::remote::url::{Url, decode, is_mangled_path, list, scheme};
 
 const FORM: &str =
     "it must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS";
 const SOCKET_FORM: &str = "it must be unix:///PATH[?db=DATABASE&user=USER&pass=PASSWORD]";
 
+const FENCE_FORM: &str = "write the fence as ?wait_for_replicas=N, where N is a whole number";
+pub(super) const SINGLE_FORM: &str = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]";
+pub(super) const SENTINEL_FORM: &str =
+    "redis+sentinel://[[USER]:PASSWORD@]HOST[:26379][,HOST…]/SERVICE[/DATABASE]";
+pub(super) const CLUSTER_FORM: &str = "redis+cluster://[[USER]:PASSWORD@]HOST[:PORT][,HOST…]";
+
 /// What a URL says beyond the address.
 #[derive(Clone)]
 pub(crate) struct Config {
+    /// For the servers that hold data.
     pub(super) login: Login,
     pub(super) is_tls: bool,
+    pub(super) wait_for_replicas: Option<u32>,
+    pub(super) topology: Topology,
+    /// Every server in the URL.
+    pub(super) listed: Arc<[Address]>,
 }
 
-pub(super) fn parse(text: &str) -> Result<(Address, Config), Failure> {
-    let several = || Failure::bad_url("it must name one server: a replica can repeat values");
+/// What the servers in a URL are.
+#[derive(Clone)]
+pub(super) enum Topology {
+    Single,
+    Sentinel(Service),
+    Cluster,
+}
+
+/// A primary and its replicas, as the Sentinels know them.
+#[derive(Clone)]
+pub(super) struct Service {
+    pub(super) name: String,
+    /// For the Sentinels.
+    pub(super) login: Login,
+}
+
+impl Topology {
+    /// Returns whether the servers in the URL are asked where the counter is.
+    pub(super) fn is_discovered(&self) -> bool {
+        !matches!(self, Self::Single)
+    }
+
+    /// Returns the mode of the servers that hold data.
+    pub(super) fn data_mode(&self) -> Mode {
+        if matches!(self, Self::Cluster) { Mode::Cluster } else { Mode::Standalone }
+    }
+}
+
+pub(super) fn parse(text: &str) -> Result<Vec<(Address, Config)>, Failure> {
+    let config = match scheme(text).map(str::to_ascii_lowercase).as_deref() {
+        Some("redis+sentinel" | "rediss+sentinel") => discovered::sentinel(text)?,
+        Some("redis+cluster" | "rediss+cluster") => discovered::cluster(text)?,
+        _ => single(text)?,
+    };
+    if config.is_tls {
+        Tls::require()?;
+    }
+    Ok(config.listed.iter().map(|address| (address.clone(), config.clone())).collect())
+}
+
+fn single(text: &str) -> Result<Config, Failure> {
+    let several = || {
+        Failure::bad_url(format_args!(
+            "it must name one server, because a replica can repeat values; for several, use \
+             {SENTINEL_FORM} or {CLUSTER_FORM}"
+        ))
+    };
     let [text] = list(text)[..] else { return Err(several()) };
     // The client also reads a socket's URL with a single slash.
     let text = text.replacen("unix:/", "unix:///", usize::from(!text.contains("://")));
@@ -41,8 +101,8 @@ pub(super) fn parse(text: &str) -> Result<(Address, Config), Failure> {
     }
 
     // The client never makes the connection, so it need not know of TLS.
-    let scheme = if is_tls { "redis" } else { &url.scheme };
-    let info = format!("{scheme}://{}?{}", url.location, url.query).into_connection_info();
+    let plain_scheme = if is_tls { "redis" } else { &url.scheme };
+    let info = format!("{plain_scheme}://{}?{}", url.location, url.query).into_connection_info();
     let info = info.map_err(|error| match error.detail() {
         None => Failure::bad_url(form).because(error),
         // The one error that quotes the URL.
@@ -58,10 +118,28 @@ pub(super) fn parse(text: &str) -> Result<(Address, Config), Failure> {
     };
     unread::refuse_other_counters(&url, &info, form)?;
     let login = login(&url, info.redis_settings())?;
-    if is_tls {
-        Tls::require()?;
+    let (query, _fragment) = url.query.split_once('#').unwrap_or((url.query, ""));
+    let wait_for_replicas = wait_for_replicas(&Url { query, ..url })?;
+    if wait_for_replicas.is_none() && unread::mentions_fence(url.query) {
+        return Err(Failure::bad_url(FENCE_FORM));
     }
-    Ok((address, Config { login, is_tls }))
+    let listed = Arc::new([address]);
+    Ok(Config { login, is_tls, wait_for_replicas, topology: Topology::Single, listed })
+}
+
+fn wait_for_replicas(url: &Url<'_>) -> Result<Option<u32>, Failure> {
+    let number = |text: &str| text.parse().map_err(|_| Failure::bad_url(FENCE_FORM));
+    parameter(url, "wait_for_replicas")?.map(number).transpose()
+}
+
+/// Returns the value of a parameter, still percent-encoded.
+fn parameter<'a>(url: &Url<'a>, name: &str) -> Result<Option<&'a str>, Failure> {
+    let mut values = url.parameters().filter(|it| it.0 == name).map(|(_, value)| value);
+    let first = values.next();
+    if values.any(|other| Some(other) != first) {
+        return Err(Failure::bad_url(format_args!("it has two different values for `{name}`")));
+    }
+    Ok(first)
 }
 
 /// `parsed` is what the client has read from the rest of the URL.

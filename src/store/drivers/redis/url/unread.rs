@@ -91,6 +91,12 @@ pub(super) fn refuse_other_counters(
     Ok(())
 }
 
+/// Returns whether `query` holds any spelling of `wait_for_replicas`. To ignore a misspelt parameter
+/// would turn the fence off in silence.
+pub(super) fn mentions_fence(query: &str) -> bool {
+    plain(query).contains("waitforreplica")
+}
+
 fn plain(name: &str) -> String {
     let name = percent_decode_str(name).filter(u8::is_ascii_alphabetic);
     name.map(|byte| char::from(byte.to_ascii_lowercase())).collect()

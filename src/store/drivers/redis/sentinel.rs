@@ -1,0 +1,62 @@
+//! Asks a Sentinel for the primary.
+
+use redis::cmd;
+
+use super::connection::Connection;
+use super::key::Key;
+use super::reply::{announced, decode, is_error_with};
+use super::role::Mode;
+use super::routes::Layout;
+use super::server::dial;
+use super::url::{SENTINEL_FORM, SINGLE_FORM, Service};
+use crate::store::error::ErrorKind;
+use crate::store::failure::{Failure, Fault};
+use crate::store::remote::At;
+use crate::store::remote::net::Address;
+
+pub(super) async fn ask(
+    attempt: &At<Key>,
+    sentinel: &Address,
+    service: &Service,
+) -> Result<Layout, Failure> {
+    let Some((host, port)) = primary(attempt, sentinel, service).await.map_err(name_login)? else {
+        return Err(Failure::config(format!(
+            "the Sentinel knows no service named {:?}; use a name from SENTINEL MASTERS in \
+             {SENTINEL_FORM}",
+            service.name,
+        )));
+    };
+    let primaries = vec![(0..=u16::MAX, announced(&host, port, sentinel)?)];
+    Ok(Layout { primaries, peers: Vec::new() })
+}
+
+async fn primary(
+    attempt: &At<Key>,
+    sentinel: &Address,
+    service: &Service,
+) -> Result<Option<(String, u16)>, Failure> {
+    let stream = dial(attempt, sentinel).await?;
+    let connection = Connection::open(stream, &service.login, Mode::Sentinel).await?;
+    let mut command = cmd("SENTINEL");
+    command.arg("GET-MASTER-ADDR-BY-NAME").arg(&service.name);
+    let reply = connection.send(&command).await?;
+    // A data server that needs a login does not tell its mode, but it does say this.
+    if is_error_with(&reply, "unknown command") {
+        return Err(Failure::config(format!(
+            "the server is not a Sentinel; list the Sentinels in {SENTINEL_FORM}, or use \
+             {SINGLE_FORM} for one server"
+        )));
+    }
+    decode(reply, || "cannot ask for the primary".to_owned())
+}
+
+/// The usual advice would point at the login for the data servers.
+fn name_login(failure: Failure) -> Failure {
+    match failure.fault {
+        Fault::Permanent(ErrorKind::Denied) => failure.saying(
+            "cannot log in to the Sentinel; check the URL's parameters `sentinel_username` and \
+             `sentinel_password`",
+        ),
+        _ => failure,
+    }
+}
