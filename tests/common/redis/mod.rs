@@ -1,10 +1,22 @@
+//! Redis servers: alone, under Sentinel, and as a Cluster.
+
+mod cluster;
+mod sentinel;
+mod server;
+
+use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use redis::{FromRedisValue, RedisResult};
 use tempfile::{TempDir, tempdir};
 use tokio::process::Command;
+use tokio::time::timeout;
 use tower_coalesce::store::Redis;
 
+pub use self::cluster::Cluster;
+pub use self::sentinel::{SERVICE, Sentinels};
+pub use self::server::Server;
 use super::checks::PASSWORD;
 use super::{DeadPort, Process, until};
 
@@ -23,12 +35,23 @@ impl Site {
     }
 
     pub async fn start(&self, settings: &[&str]) -> Process {
+        self.launch(&[], settings, "DBSIZE").await
+    }
+
+    /// Starts a server with a configuration file, which it may rewrite and reads again at a restart.
+    pub async fn start_with_file(&self, file: &str, settings: &[&str]) -> Process {
+        fs::write(self.folder().join("redis.conf"), file).unwrap();
+        self.launch(&["./redis.conf"], settings, "PING").await
+    }
+
+    /// The server is up once the command `probe` succeeds.
+    async fn launch(&self, file: &[&str], settings: &[&str], probe: &str) -> Process {
         let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--port", &self.port.number().to_string()]);
+        command.args(file).args(["--bind", "127.0.0.1", "--port", &self.port.number().to_string()]);
         command.args(["--save", "", "--logfile", "log", "--requirepass", PASSWORD]).args(settings);
         command.current_dir(&self.folder);
         let mut server = Process::restartable(command);
-        server.until_up(async || self.try_run::<u64>(&["DBSIZE"]).await.is_ok()).await;
+        server.until_up(async || self.try_run::<()>(&[probe]).await.is_ok()).await;
         server
     }
 
@@ -62,6 +85,17 @@ impl Site {
     /// A number that `INFO` reports.
     pub async fn info(&self, name: &str) -> u64 {
         self.run::<redis::InfoDict>(&["INFO"]).await.get(name).unwrap()
+    }
+
+    /// Returns a field of `INFO`, or `None` if the field is missing or the server does not answer
+    /// within a second.
+    pub async fn field(&self, name: &str) -> Option<String> {
+        self.poll::<redis::InfoDict>(&["INFO"]).await?.get(name)
+    }
+
+    /// Runs a command on a server that may be down or frozen.
+    pub async fn poll<R: FromRedisValue>(&self, words: &[&str]) -> Option<R> {
+        timeout(Duration::from_secs(1), self.try_run(words)).await.ok()?.ok()
     }
 
     pub async fn try_run<R: FromRedisValue>(&self, words: &[&str]) -> RedisResult<R> {
