@@ -1,4 +1,7 @@
+mod cluster;
 mod faults;
+mod history;
+mod sentinel;
 
 use std::time::Duration;
 
