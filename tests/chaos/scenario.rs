@@ -171,7 +171,7 @@ impl Client {
         Self {
             starts_at: millis(if is_late { rng.u64(..FAULT_WINDOW_MS + 500) } else { 0 }),
             // Long enough for a call on an open connection, but not always for connecting.
-            deadline: rng.bool().then(|| 3 * round_trip + millis(pick(rng, [100, 400]))),
+            deadline: rng.bool().then(|| 8 * round_trip + millis(pick(rng, [100, 400]))),
             finish_abandoned: rng.bool(),
             max_in_flight: pick(rng, [1, 1, 2, 4]),
             password_delay: millis(pick(rng, [0, 100, 250])),

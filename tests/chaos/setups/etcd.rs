@@ -32,8 +32,8 @@ impl SetUp for Members {
         3 * (4 + 32)
     }
 
-    fn proxies(&self) -> &[Proxy] {
-        &self.proxies
+    fn proxies(&self) -> Vec<&Proxy> {
+        self.proxies.iter().collect()
     }
 
     fn process(&self, server: usize) -> Option<&Process> {

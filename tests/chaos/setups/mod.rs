@@ -4,6 +4,7 @@ mod etcd;
 mod pd;
 mod postgres;
 mod redis;
+mod replicated_redis;
 mod sqlite;
 
 use std::any::Any;
@@ -20,9 +21,8 @@ use crate::scenario::{Kind, Scenario};
 pub fn run(scenario: &Scenario) -> String {
     match scenario.kind {
         Kind::Sqlite => run::run::<sqlite::File>(scenario),
-        Kind::Redis | Kind::RedisSentinel | Kind::RedisCluster => {
-            run::run::<redis::Servers>(scenario)
-        }
+        Kind::Redis => run::run::<redis::Server>(scenario),
+        Kind::RedisSentinel | Kind::RedisCluster => run::run::<replicated_redis::Servers>(scenario),
         Kind::Postgres | Kind::PostgresStandby | Kind::PgBouncer => {
             run::run::<postgres::Servers>(scenario)
         }
@@ -43,12 +43,13 @@ pub trait SetUp {
     fn connections_per_store(&self) -> usize;
 
     /// The proxies through which clients reach the servers.
-    fn proxies(&self) -> &[Proxy] {
-        &[]
+    fn proxies(&self) -> Vec<&Proxy> {
+        Vec::new()
     }
 
     fn proxy(&self, server: usize) -> &Proxy {
-        &self.proxies()[server % self.proxies().len()]
+        let proxies = self.proxies();
+        proxies[server % proxies.len()]
     }
 
     fn endpoints(&self) -> Endpoints {

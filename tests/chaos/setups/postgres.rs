@@ -67,8 +67,8 @@ impl SetUp for Servers {
         8 * self.proxies.len()
     }
 
-    fn proxies(&self) -> &[Proxy] {
-        &self.proxies
+    fn proxies(&self) -> Vec<&Proxy> {
+        self.proxies.iter().collect()
     }
 
     fn process(&self, server: usize) -> Option<&Process> {

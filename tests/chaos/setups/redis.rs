@@ -8,24 +8,24 @@ use crate::common::redis::{DURABLE, Site, VOLATILE};
 use crate::common::{Process, Proxy};
 use crate::scenario::Scenario;
 
-pub struct Servers {
+pub struct Server {
     process: Process,
     is_running: bool,
     site: Site,
-    proxy: [Proxy; 1],
+    proxy: Proxy,
     is_hybrid: bool,
 }
 
-impl SetUp for Servers {
+impl SetUp for Server {
     async fn start(scenario: &Scenario) -> Self {
         let site = Site::new();
         let process = site.start(if scenario.is_hybrid { VOLATILE } else { DURABLE }).await;
-        let proxy = [Proxy::delayed(site.port.number(), scenario.round_trip)];
+        let proxy = Proxy::delayed(site.port.number(), scenario.round_trip);
         Self { process, is_running: true, site, proxy, is_hybrid: scenario.is_hybrid }
     }
 
     fn store(&self, password: Password) -> Any {
-        let store = Redis::new(&format!("redis://127.0.0.1:{}", self.proxy[0].port), &name(0));
+        let store = Redis::new(&format!("redis://127.0.0.1:{}", self.proxy.port), &name(0));
         store.unwrap().password_with(move || password.get()).hybrid(self.is_hybrid).into()
     }
 
@@ -33,8 +33,8 @@ impl SetUp for Servers {
         1
     }
 
-    fn proxies(&self) -> &[Proxy] {
-        &self.proxy
+    fn proxies(&self) -> Vec<&Proxy> {
+        vec![&self.proxy]
     }
 
     fn process(&self, _: usize) -> Option<&Process> {
