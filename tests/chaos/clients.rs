@@ -71,6 +71,7 @@ impl Client {
     pub fn new(scenario: &Scenario, index: usize, store: Any, log: Arc<Mutex<Log>>) -> Self {
         let settings = &scenario.clients[index];
         let layer = CoalesceLayer::new()
+            .max_batch(Count::new(1 << 20).unwrap())
             .close_on_regression(true)
             .finish_abandoned(settings.finish_abandoned)
             .max_in_flight(settings.max_in_flight.try_into().unwrap());

@@ -13,6 +13,7 @@ use tower_coalesce::store::Any;
 
 use crate::clients::{Client, Log, Password, is_outage};
 use crate::common::PATIENCE;
+use crate::common::checks::one;
 use crate::history::Outcome;
 use crate::resources::Endpoints;
 use crate::scenario::Scenario;
@@ -139,7 +140,11 @@ impl<'a> Run<'a> {
             let waiting =
                 self.log.lock().unwrap().last_served.iter().position(|at| *at < Some(healed));
             let Some(client) = waiting else { return };
-            assert!(healed.elapsed() < limit, "client {client} was not served within {limit:?}");
+            if healed.elapsed() > limit {
+                let store = self.stores[client].clone().retry_for(Duration::ZERO);
+                let direct = one(&store).await.map_err(|error| format!("{error:#}"));
+                panic!("client {client} was not served within {limit:?}; its store: {direct:?}");
+            }
             sleep(Duration::from_millis(10)).await;
         }
     }

@@ -149,6 +149,9 @@ impl Scenario {
             true => Calls::Looping { callers: sequences.clamp(32, 1_000) },
             false => Calls::Independent { per_second: pick(rng, [200, 1_000]) },
         };
+        // Long ranges make an overlap likely if there is a fault. A hybrid counter limits the
+        // length of each reply, and independent calls must not ask for more than it can give.
+        let long = if matches!(calls, Calls::Looping { .. }) { 4_000 } else { 100 };
         let actions = kind.actions(is_hybrid);
         Self {
             seed,
@@ -158,7 +161,7 @@ impl Scenario {
             sequences,
             shares_sequences: rng.bool() || sequences == 1,
             calls,
-            count: pick(rng, [1, 4_000]),
+            count: pick(rng, [1, long]),
             clients: (0..rng.usize(1..=8)).map(|n| Client::draw(rng, n, round_trip)).collect(),
             faults: (0..rng.usize(1..=5)).map(|_| Fault::draw(rng, kind, &actions)).collect(),
         }
