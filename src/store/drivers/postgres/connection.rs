@@ -24,6 +24,9 @@ use crate::store::remote::net::{Address, Stream};
 /// How long a closing connection waits for its backend to end. One that is alive takes far less.
 pub(super) const LINGER: Duration = Duration::from_millis(500);
 
+/// At a stricter level, concurrent updates fail, and a standby may refuse every query.
+const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
 /// The time limits of one transaction. The client enforces `reply`, and the server the others.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -106,11 +109,10 @@ impl Connection {
     }
 
     async fn transaction(&mut self, sql: &str, limits: Limits) -> Result<Rows, Failure> {
-        // At a stricter isolation level, concurrent updates fail. `client_min_messages` could hide
-        // the warning that `is_unreplicated` looks for.
+        // `client_min_messages` could hide the warning that `is_unreplicated` looks for.
         let millis = |limit: Duration| limit.as_millis().clamp(1, i32::MAX as u128);
         let query = format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; \
+            "{ISOLATION}; SET LOCAL synchronous_commit = on; \
              SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
              SET LOCAL client_min_messages = warning; {sql}",
             millis(limits.statement),
@@ -126,7 +128,7 @@ impl Connection {
         }
         // A standby that lags may lack the table, or a column or permission that the primary has.
         let is_about_schema = code(&failure).is_some_and(|code| code.code().starts_with("42"));
-        if is_about_schema && self.rows(IS_STANDBY).await? == [["t"]] {
+        if is_about_schema && self.rows(&format!("{ISOLATION}; {IS_STANDBY}")).await? == [["t"]] {
             let what = "it is a read-only standby; list the primary in the URL";
             return Err(Failure::new(Fault::Unavailable, what));
         }
