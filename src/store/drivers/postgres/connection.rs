@@ -13,7 +13,7 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use tokio_postgres::{AsyncMessage, Client, Error, SimpleQueryMessage};
 
-use super::errors::{classify, code, is_unreplicated};
+use super::errors::{classify, code, is_unreplicated, refused_login};
 use super::sql::{IS_STANDBY, Rows};
 use super::url::Config;
 use crate::store::failure::{Failure, Fault};
@@ -59,26 +59,28 @@ impl Connection {
         let tls = credentials.tls.merged(&config.tls);
         let may_be_plain = login.get_ssl_mode() == SslMode::Prefer && !tls.has_certificates();
         let handshake = Handshake { tls, host: config.host.clone() };
-        let error = match Self::log_in(address, &login, &handshake).await? {
+        let mut error = match Self::log_in(address, &login, &handshake).await? {
             Ok(connection) => return Ok(connection),
             Err(error) => error,
         };
-        if !may_be_plain || !may_be_due_to_tls(&error) {
-            return Err(refusal(config, error, "cannot log in".to_owned()));
+        let mut what = "cannot log in".to_owned();
+        // As in libpq, `prefer` falls back to plain text. Many servers have a self-signed
+        // certificate, and turning on the feature `tls` must not lock their clients out.
+        if may_be_plain && may_be_due_to_tls(&error) {
+            login.ssl_mode(SslMode::Disable);
+            let plain_error = match Self::log_in(address, &login, &handshake).await? {
+                Ok(connection) => return Ok(connection),
+                Err(error) => error,
+            };
+            if let Some(cause) = error.source().filter(|_| error.code().is_none()) {
+                what = format!("TLS failed ({cause}), and so did plain text");
+            }
+            // If the server refuses both logins for the same reason, the first refusal is shown.
+            if error.code().is_none() || plain_error.code() != error.code() {
+                error = plain_error;
+            }
         }
-        // As in libpq, `prefer` goes on in plain text. Many a server has a self-signed certificate,
-        // and turning on the feature `tls` must not lock its clients out.
-        let plain = Self::log_in(address, login.ssl_mode(SslMode::Disable), &handshake).await?;
-        plain.map_err(|plain| match error.source().filter(|_| error.code().is_none()) {
-            Some(cause) => {
-                refusal(config, plain, format!("TLS failed ({cause}), and so did plain text"))
-            }
-            // The server refuses this user either way, unless it now has another reason.
-            None if plain.code() == error.code() => {
-                refusal(config, error, "cannot log in".to_owned())
-            }
-            None => refusal(config, plain, "cannot log in".to_owned()),
-        })
+        Err(refused_login(&login, error, what))
     }
 
     async fn log_in(
@@ -196,17 +198,6 @@ fn may_be_due_to_tls(error: &Error) -> bool {
     let is_refused = |error: &io::Error| error.kind() == io::ErrorKind::InvalidData;
     error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
         || error.source().and_then(|source| source.downcast_ref()).is_some_and(is_refused)
-}
-
-/// Converts a failed login. The server's message repeats the names of the user and the database,
-/// which contain the password if the URL is malformed.
-fn refusal(config: &Config, error: Error, what: String) -> Failure {
-    let refused =
-        error.as_db_error().and_then(|it| Some((it.code(), config.redact(it.message())?)));
-    match refused.map(|(code, message)| format!("{what} (SQLSTATE {}): {message}", code.code())) {
-        Some(what) => Failure::new(classify(error, "").fault, what),
-        None => classify(error, what),
-    }
 }
 
 fn columns(message: &SimpleQueryMessage) -> Option<Vec<String>> {

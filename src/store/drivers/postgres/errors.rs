@@ -1,7 +1,7 @@
 //! Classifies the errors of the server and of the client library.
 
-use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, Severity, SqlState};
+use tokio_postgres::{Config, Error};
 use tower::timeout::error::Elapsed;
 
 use super::scheduler::Cause;
@@ -18,6 +18,36 @@ pub(super) fn classify(error: Error, what: impl Into<String>) -> Failure {
         None => Fault::Permanent(ErrorKind::Config),
     };
     Failure::new(fault, what.into()).because(error)
+}
+
+/// Classifies a failed login. The server's message repeats the names of the user and the database,
+/// which contain the password if the URL is malformed. Such names are legal, so the login is tried.
+pub(super) fn refused_login(login: &Config, error: Error, what: String) -> Failure {
+    let refusal = error.as_db_error().and_then(|it| Some((it, redact(login, it.message())?)));
+    let Some((refusal, message)) = refusal else { return classify(error, what) };
+    Failure::new(fault(refusal), format!("{what} (SQLSTATE {}): {message}", refusal.code().code()))
+}
+
+/// Returns what to show in place of `message`, if that message could contain a password.
+fn redact(login: &Config, message: &str) -> Option<String> {
+    let is_separator = |c: char| !c.is_alphanumeric() && !"_-.@".contains(c);
+    // As in `postgres://user%3Apassword@host`.
+    let mut names = [login.get_user(), login.get_dbname()].into_iter().flatten();
+    if names.any(|name| name.contains(is_separator)) {
+        let why = "the name of the user or the database may hold a password";
+        return Some(format!("the server's message is withheld, as {why}"));
+    }
+    // As in `postgres://userpassword@host`. The server truncates a name to 63 bytes, so this hides
+    // every word that starts as the name does.
+    let user = login.get_user().filter(|_| login.get_password().is_none())?;
+    let start: String = user.chars().take(15).collect();
+    let hide = |word: &str| {
+        let name = word.trim_end_matches(is_separator);
+        let is_user = name.starts_with(&start) && (start != user || name == user);
+        if is_user { format!("<user>{}", &word[name.len()..]) } else { word.to_owned() }
+    };
+    let redacted: String = message.split_inclusive(is_separator).map(hide).collect();
+    (redacted != message).then_some(redacted)
 }
 
 pub(super) fn code(failure: &Failure) -> Option<&SqlState> {

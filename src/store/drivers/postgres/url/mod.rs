@@ -26,31 +26,6 @@ pub(crate) struct Config {
     pub(super) tls: Tls,
 }
 
-impl Config {
-    /// Returns what to show in place of the server's `message` about a failed login, if that
-    /// message could contain a password. A suspicious name is still legal, so the login is tried.
-    pub(super) fn redact(&self, message: &str) -> Option<String> {
-        let is_separator = |c: char| !c.is_alphanumeric() && !"_-.@".contains(c);
-        // As in `postgres://user%3Apassword@host`.
-        let mut names = [self.client.get_user(), self.client.get_dbname()].into_iter().flatten();
-        if names.any(|name| name.contains(is_separator)) {
-            let why = "the name of the user or the database may hold a password";
-            return Some(format!("the server's message is withheld, as {why}"));
-        }
-        // As in `postgres://userpassword@host`. The server truncates a name to 63 bytes, so this
-        // hides every word that starts as the name does.
-        let user = self.client.get_user().filter(|_| self.client.get_password().is_none())?;
-        let start: String = user.chars().take(15).collect();
-        let hide = |word: &str| {
-            let name = word.trim_end_matches(is_separator);
-            let is_user = name.starts_with(&start) && (start != user || name == user);
-            if is_user { format!("<user>{}", &word[name.len()..]) } else { word.to_owned() }
-        };
-        let redacted: String = message.split_inclusive(is_separator).map(hide).collect();
-        (redacted != message).then_some(redacted)
-    }
-}
-
 pub(super) fn parse(text: &str) -> Result<Vec<(Address, Config)>, Failure> {
     if scheme(text).is_none() {
         let pairs = syntax::keywords(text).ok_or_else(|| Failure::bad_url(FORM))?;
