@@ -44,13 +44,18 @@ impl Server {
     /// Starts a standby, for which this server's commits wait from now on.
     pub async fn synchronous_standby(&self) -> Self {
         let standby = Self::standby_of(self.port.number()).await;
+        self.make_standby_synchronous().await;
+        standby
+    }
+
+    /// Makes this server's commits wait for its only standby.
+    pub async fn make_standby_synchronous(&self) {
         self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
         // A reload would reach the checkpointer, which turns the waiting on, only some time later.
         self.sql("SELECT pg_reload_conf()").await;
         self.sql("CHECKPOINT").await;
         let state = "SELECT sync_state FROM pg_stat_replication";
         until("the standby is synchronous", async || self.sql(state).await == "sync").await;
-        standby
     }
 
     /// Starts an asynchronous standby of the server that `port` leads to.
@@ -75,11 +80,15 @@ impl Server {
 
     /// Locks the rows that meet `condition`, until the result is dropped.
     pub async fn lock_rows(&self, condition: &str) -> impl Sized + use<> {
+        self.hold(&format!("SELECT FROM counters WHERE {condition} FOR UPDATE")).await
+    }
+
+    /// Runs `sql` in a transaction that stays open until the result is dropped.
+    pub async fn hold(&self, sql: &str) -> impl Sized + use<> {
         let url = self.url() + "?application_name=psql";
         let (holder, driver) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
         tokio::spawn(driver);
-        let lock = format!("BEGIN; SELECT FROM counters WHERE {condition} FOR UPDATE");
-        holder.batch_execute(&lock).await.unwrap();
+        holder.batch_execute(&format!("BEGIN; {sql}")).await.unwrap();
         holder
     }
 
@@ -155,6 +164,11 @@ impl Server {
         fs::write(&path, content).unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
         chown(path, Some(owner.uid()), Some(owner.gid())).unwrap();
+    }
+
+    /// Returns what the server has logged since it last started.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder().join("log")).unwrap()
     }
 
     pub fn folder(&self) -> &Path {

@@ -1,3 +1,7 @@
+mod check;
+mod pool;
+mod standbys;
+
 use std::time::Duration;
 
 use futures::future::try_join_all;

@@ -68,8 +68,10 @@ fn is_beyond_help(form: &str, mangled: &str, password: &str) -> bool {
     // `u:31337/db` is a host with a port, and `u:a@b/db` has the host `b`.
     let passes_for_a_host = password.starts_with(char::is_numeric) || password.contains('@');
     let has_lost_its_end = form.contains("$@") && !mangled.contains("$@");
-    // These are names of users.
-    has_lost_its_end && passes_for_a_host || mangled.contains("u$") || mangled.contains("u@$")
+    // After a lost colon, the password's own colon starts a shorter password. The server's message
+    // about a login with a password is shown, and has the rest as the user's name.
+    let has_lost_its_start = mangled.contains("u$") || mangled.contains("u@$");
+    has_lost_its_end && passes_for_a_host || has_lost_its_start && password.contains(':')
 }
 
 /// A server that refuses a login as PostgreSQL does, and repeats all that it was sent.
