@@ -2,13 +2,18 @@
 
 mod connections;
 mod locks;
+mod neighbours;
 mod opening;
 mod outages;
 mod processes;
 mod statements;
+mod tables;
 
 use std::time::Duration;
 
+use futures::future::join_all;
+use tokio::task::unconstrained;
+use tokio::time::timeout;
 use tower_coalesce::store::Postgres;
 
 use crate::common::PATIENCE;
@@ -22,7 +27,8 @@ const FAR: Duration = Duration::from_millis(20);
 /// the wrong tenant shows.
 async fn server_with(tenants: u64) -> Server {
     let server = Server::new().await;
-    let rows = format!("SELECT n::text, n * 1000000 FROM generate_series(0, {tenants} - 1) n");
+    let rows =
+        format!("SELECT n::text, n * 1000000::bigint FROM generate_series(0, {tenants} - 1) n");
     server.sql(&format!("INSERT INTO counters {rows}")).await;
     server
 }
@@ -38,4 +44,15 @@ fn patient(port: u16) -> Postgres {
 
 fn tenant(store: &Postgres, number: u64) -> Postgres {
     store.sequence(&number.to_string()).unwrap()
+}
+
+/// Submits all of `calls` before the store can send any of them, and returns their results.
+async fn together<F: Future>(calls: impl IntoIterator<Item = F>) -> Vec<F::Output> {
+    timeout(2 * PATIENCE, unconstrained(join_all(calls))).await.expect("the calls never end")
+}
+
+/// Returns how many transactions wrote the current versions of the rows that meet `condition`.
+async fn transactions(server: &Server, condition: &str) -> usize {
+    let sql = format!("SELECT count(DISTINCT xmin::text) FROM counters WHERE {condition}");
+    server.sql(&sql).await.parse().unwrap()
 }

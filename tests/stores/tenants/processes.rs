@@ -3,8 +3,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::env;
 use std::process::Stdio;
-use std::{env, fs};
 
 use futures::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -62,7 +62,7 @@ async fn three_share_fifty_tenants_without_a_deadlock() {
     for client in clients {
         assert!(client.ended().await.success());
     }
-    let log = fs::read_to_string(server.folder().join("log")).unwrap();
+    let log = server.log();
     assert!(!log.contains("deadlock"), "{log}");
 }
 

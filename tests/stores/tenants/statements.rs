@@ -8,7 +8,7 @@ use tower::ServiceExt;
 use tower_coalesce::Count;
 use tower_coalesce::store::{self, ErrorKind, Postgres};
 
-use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant};
+use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant, transactions};
 use crate::common::checks::{ODD_NAMES, one, traffic};
 use crate::common::postgres::{Server, app_url};
 use crate::common::{PATIENCE, Proxy, until};
@@ -26,12 +26,6 @@ async fn in_a_crowd<R>(server: &Server, store: &Postgres, requests: impl Future<
         (join_all((0..CROWD / 2).map(call)), join_all((CROWD / 2..CROWD).map(call)));
     let all = async { tokio::join!(biased; before, requests, after).1 };
     timeout(PATIENCE, tokio::task::unconstrained(all)).await.unwrap()
-}
-
-/// How many transactions it took to write the present version of the rows that meet `condition`.
-async fn transactions(server: &Server, condition: &str) -> usize {
-    let sql = format!("SELECT count(DISTINCT xmin::text) FROM counters WHERE {condition}");
-    server.sql(&sql).await.parse().unwrap()
 }
 
 #[tokio::test]

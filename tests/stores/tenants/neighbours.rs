@@ -1,0 +1,143 @@
+//! A locked, slow or failing row does not harm the other rows of its statement.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tower_coalesce::store::{ErrorKind, Postgres};
+
+use super::{FAR, first_value, patient, server_with, tenant, together, transactions};
+use crate::common::checks::{assert_fails, one};
+use crate::common::postgres::{Server, url};
+use crate::common::{PATIENCE, Proxy};
+
+/// Calls these tenants together, and asserts that each gets its value of this round.
+async fn assert_served(store: &Postgres, tenants: Range<u64>, round: u64) {
+    let call = async |n| assert_eq!(one(&tenant(store, n)).await.unwrap(), first_value(n) + round);
+    together(tenants.map(call)).await;
+}
+
+async fn add_trigger(server: &Server, condition: &str, action: &str) {
+    let sql = format!(
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN PERFORM {action}; RETURN NEW; END';
+         CREATE TRIGGER t BEFORE UPDATE ON counters
+             FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION f()"
+    );
+    server.sql(&sql).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn locked_partition_delays_only_its_own_rows() {
+    let server = server_with(1000).await;
+    let setup = "ALTER TABLE counters RENAME TO old;
+        CREATE TABLE counters (name text PRIMARY KEY, last bigint) PARTITION BY RANGE (name);
+        CREATE TABLE digits PARTITION OF counters FOR VALUES FROM ('0') TO ('a');
+        CREATE TABLE letters PARTITION OF counters FOR VALUES FROM ('a') TO (MAXVALUE);
+        INSERT INTO counters TABLE old";
+    server.sql(setup).await;
+    let store = patient(server.port.number());
+    let lock = server.hold("LOCK TABLE letters").await;
+
+    assert_served(&store, 0..20, 0).await;
+    assert_served(&store, 20..1000, 0).await;
+    assert!(!server.log().contains("ERROR:"), "a statement waited for the partition");
+
+    let others = async {
+        assert_served(&store, 0..1000, 1).await;
+        assert_served(&store, 0..1, 2).await;
+        drop(lock);
+    };
+    assert_eq!(tokio::join!(one(&store), others).0.unwrap(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn statement_that_is_too_slow_for_its_timeout_is_split() {
+    let server = server_with(3000).await;
+    add_trigger(&server, "true", "pg_sleep(0.01)").await;
+    let store = server.store().retry_for(PATIENCE);
+    // A reply that is late on a busy machine costs its values, so the exact value is unknown.
+    let call = async |n| assert_eq!(one(&tenant(&store, n)).await.unwrap() / 1_000_000, n);
+    together((0..3000).map(call)).await;
+    assert!(server.log().contains("statement timeout"), "no statement was too slow");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn rows_that_violate_a_constraint_stop_sharing_after_their_first_failure() {
+    let server = server_with(400).await;
+    server.sql("ALTER TABLE counters ADD CHECK (last % 4000000 <> 1)").await;
+    let store = patient(server.port.number());
+    let failures = || server.log().matches("ERROR:").count();
+    let call_all = async |round| {
+        let results = together((0..400).map(async |n| one(&tenant(&store, n)).await)).await;
+        for (n, result) in (0..).zip(results) {
+            match n % 4 {
+                0 => assert_fails(result, ErrorKind::BadCounter, "check constraint"),
+                _ => assert_eq!(result.unwrap(), first_value(n) + round),
+            }
+        }
+    };
+    call_all(0).await;
+
+    let before = failures();
+    call_all(1).await;
+    assert_eq!(failures() - before, 100);
+    assert_eq!(transactions(&server, "last % 1000000 = 2").await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn row_whose_trigger_waits_for_a_lock_stops_sharing() {
+    let server = server_with(200).await;
+    add_trigger(&server, "OLD.name = 'orders'", "pg_advisory_xact_lock(1)").await;
+    let store = patient(server.port.number());
+    let lock = server.hold("SELECT pg_advisory_xact_lock(1)").await;
+
+    let others = async {
+        assert_served(&store, 0..200, 0).await;
+        for round in 1..20 {
+            assert_served(&store, 0..200, round).await;
+        }
+        assert_eq!(transactions(&server, "name <> 'orders'").await, 1);
+        drop(lock);
+    };
+    assert_eq!(tokio::join!(biased; one(&store), others).0.unwrap(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn twelve_stores_take_turns_at_the_same_tenants() {
+    const STORES: usize = 12;
+    const TENANTS: u64 = 100;
+    const ROUNDS: usize = 5;
+    let primary = server_with(TENANTS).await;
+    let replication = Proxy::to(primary.port.number());
+    let _standby = Server::standby_of(replication.port).await;
+    primary.make_standby_synchronous().await;
+    replication.set_round_trip(FAR);
+
+    let open = |()| Postgres::new(&url(&[primary.port.number()]), "orders").unwrap();
+    let stores = [(); STORES].map(open).map(|it| it.timeout(PATIENCE).retry_for(Duration::ZERO));
+    let call_in_a_loop = async |(store, n): (&Postgres, u64)| {
+        let (tenant, mut values) = (tenant(store, n), Vec::new());
+        for _ in 0..ROUNDS {
+            values.push(one(&tenant).await.unwrap());
+        }
+        assert!(values.is_sorted() && values.iter().all(|it| it / 1_000_000 == n), "{values:?}");
+        values
+    };
+    let callers = stores.iter().flat_map(|store| (0..TENANTS).map(move |n| (store, n)));
+    let next_transaction = async || primary.sql("SELECT txid_current()").await.parse::<usize>();
+    let first = next_transaction().await.unwrap();
+    let values = timeout(PATIENCE, together(callers.map(call_in_a_loop))).await.unwrap().concat();
+
+    assert_eq!(values.iter().collect::<HashSet<_>>().len(), values.len());
+    // A store that waited for each row separately would need a transaction for each call.
+    let used = next_transaction().await.unwrap() - first;
+    assert!(used < values.len() / 10, "{used} transactions for {} calls", values.len());
+    assert!(!primary.log().contains("deadlock"));
+}
