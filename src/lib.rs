@@ -199,6 +199,8 @@ mod snippets {
     struct Recipes;
     #[doc = include_str!("../docs/stores.md")]
     struct Stores;
+    #[doc = include_str!("../docs/postgres.md")]
+    struct Postgres;
     #[cfg(feature = "sqlite")]
     #[doc = include_str!("../docs/sqlite.md")]
     struct Sqlite;

@@ -1,4 +1,4 @@
-//! Order IDs from a counter row in PostgreSQL. `docs/stores.md` says when they are safe.
+//! Order IDs from a counter row in PostgreSQL. `docs/postgres.md` says when they are safe.
 //!
 //! ```text
 //! psql postgres://USER:PASSWORD@127.0.0.1/DATABASE -f examples/postgres/schema.sql
@@ -29,7 +29,7 @@ struct Args {
 }
 
 async fn run(args: Args) -> Result<()> {
-    // A service would keep the default, and ride out a restart.
+    // A service should keep the default, so that its calls survive a restart of the server.
     let postgres = store::Postgres::new(&args.url, &args.counter)?.retry_for(Duration::ZERO);
     let orders = CoalesceLayer::new().close_on_regression(true).layer(postgres.values::<OrderId>());
 
