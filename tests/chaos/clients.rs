@@ -43,8 +43,13 @@ pub struct Log {
     highest: Vec<u64>,
     /// When each client's latest successful call began.
     pub last_served: Vec<Option<Instant>>,
-    /// The failed calls, and when they began.
-    pub errors: Vec<(Instant, Error)>,
+    pub failures: Vec<FailedCall>,
+}
+
+pub struct FailedCall {
+    pub began: Instant,
+    pub took: Duration,
+    pub error: Error,
 }
 
 impl Log {
@@ -53,7 +58,7 @@ impl Log {
             histories: (0..scenario.sequences).map(|_| History::default()).collect(),
             highest: vec![0; scenario.sequences],
             last_served: vec![None; scenario.clients.len()],
-            errors: Vec::new(),
+            failures: Vec::new(),
         }
     }
 }
@@ -139,7 +144,7 @@ impl Client {
             }
             Ok(Err(error)) => {
                 let kind = error.kind();
-                log.errors.push((began, error));
+                log.failures.push(FailedCall { began, took: began.elapsed(), error });
                 Outcome::Failed(kind)
             }
             Err(_) => Outcome::Cancelled,

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use tower_coalesce::store::Any;
 
-use crate::clients::{Client, Log, Password, is_outage};
+use crate::clients::{Client, FailedCall, Log, Password, is_outage};
 use crate::common::PATIENCE;
 use crate::common::checks::one;
 use crate::history::Outcome;
@@ -22,6 +22,8 @@ use crate::{checker, faults};
 
 /// The stores' `timeout`. It is shorter than the default, so that short faults outlast it.
 const TIMEOUT: Duration = Duration::from_secs(1);
+/// The default of `retry_for`.
+const RETRY_FOR: Duration = Duration::from_secs(10);
 /// The longest pause that a store makes between two attempts.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// Added to each time limit, for a machine that is busy with other scenarios.
@@ -115,7 +117,7 @@ impl<'a> Run<'a> {
         format!(
             "{struck} faults; {served} of {} calls served, {} failed; recovered in {recovery:.1?}",
             calls().count(),
-            log.errors.len(),
+            log.failures.len(),
         )
     }
 
@@ -125,7 +127,7 @@ impl<'a> Run<'a> {
         let verdicts = log.histories.iter().map(checker::check).enumerate();
         let violation = verdicts.filter_map(|(n, it)| Some((n, it.err()?))).next();
         let regression =
-            log.errors.iter().map(|(_, error)| error).find(|it| it.is_regression()).cloned();
+            log.failures.iter().map(|it| &it.error).find(|it| it.is_regression()).cloned();
         drop(log);
         assert_eq!(violation, None, "a sequence has an unsafe history");
         assert!(regression.is_none(), "{:#}", regression.unwrap());
@@ -150,8 +152,9 @@ impl<'a> Run<'a> {
     }
 
     fn assert_only_outages_failed_calls(&self, healed: Instant) {
-        for (began, error) in &self.log.lock().unwrap().errors {
+        for FailedCall { began, took, error } in &self.log.lock().unwrap().failures {
             assert!(is_outage(error), "a fault was reported as permanent: {error:#}");
+            assert!(*took >= RETRY_FOR, "a call gave up after only {took:?}: {error:#}");
             assert!(*began < healed, "a call failed although the servers answered: {error:#}");
         }
     }

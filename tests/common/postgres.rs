@@ -88,7 +88,10 @@ impl Server {
         let url = self.url() + "?application_name=psql";
         let (holder, driver) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
         tokio::spawn(driver);
-        holder.batch_execute(&format!("BEGIN; {sql}")).await.unwrap();
+        holder
+            .batch_execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {sql}"))
+            .await
+            .unwrap();
         holder
     }
 
