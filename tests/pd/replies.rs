@@ -28,8 +28,10 @@ fn failed(header: &mut Option<Header>, message: String) {
 #[tokio::test]
 async fn bad_grant_fails_at_once_and_its_stream_is_not_used_again() {
     type Case = (fn(Tso) -> Vec<Tso>, ErrorKind, &'static str);
-    let cases: [Case; 14] = [
+    let cases: [Case; 16] = [
         (|it| stamped(it, |it| it.suffix_bits = 2), Unsupported, "suffix bits"),
+        (|it| stamped(it, |it| it.suffix_bits = 1), Unsupported, "`enable-local-tso`"),
+        (|it| stamped(it, |it| it.suffix_bits = 1), Unsupported, "active-active build"),
         (|it| vec![Tso { count: 4, ..it }], Other, "a count of 4, not 5"),
         (|it| vec![Tso { count: 6, ..it }], Other, "a count of 6, not 5"),
         (|it| vec![Tso { count: 0, ..it }], Other, "a count of 0, not 5"),
