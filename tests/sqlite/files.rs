@@ -73,6 +73,14 @@ async fn unusable_file_is_refused_and_unharmed() {
 }
 
 #[tokio::test]
+async fn error_quotes_sqlite_once_and_with_its_code() {
+    let file = File::missing();
+    fs::write(&file.path, "not a database\n").unwrap();
+    let error = format!("{:#}", file.store().check().await.unwrap_err());
+    assert!(error.ends_with("an SQLite database: file is not a database (code 26)"), "{error}");
+}
+
+#[tokio::test]
 async fn directory_or_missing_directory_is_refused() {
     let file = File::missing();
     let store = Sqlite::new(file.directory.path(), "a").unwrap();

@@ -51,6 +51,11 @@ impl From<rusqlite::Error> for Failure {
             }
             _ => (Permanent(Other), "a statement failed"),
         };
-        Self::new(fault, what).because(error)
+        let failure = Self::new(fault, what);
+        match error.sqlite_error().map(|cause| cause.extended_code) {
+            // The error's own source would repeat its message.
+            Some(code) => failure.because(format!("{error} (code {code})")),
+            None => failure.because(error),
+        }
     }
 }
