@@ -59,6 +59,24 @@ async fn operates_sqlite() {
 }
 
 #[tokio::test]
+async fn errors_advise_the_subcommand_and_not_the_method() {
+    let directory = tempdir().unwrap();
+    let url = &sqlite_url(&directory);
+    result(at(url, "create a")).await;
+    fails(1, at(url, "get b"), "`raise`").await;
+    fails(1, at(url, "check a --above 1"), "`raise`").await;
+}
+
+#[tokio::test]
+async fn counter_that_was_created_but_not_raised_gets_a_warning() {
+    let directory = tempdir().unwrap();
+    let schema = "CREATE TABLE counters (name text PRIMARY KEY, last bigint CHECK (last < 100))";
+    let database = rusqlite::Connection::open(directory.path().join("counters.db")).unwrap();
+    database.execute_batch(schema).unwrap();
+    fails(1, at(&sqlite_url(&directory), "raise a 100 --new"), "keep its clients stopped").await;
+}
+
+#[tokio::test]
 #[ignore = "needs Debian's redis-server"]
 async fn operates_redis() {
     let site = redis::Site::new();

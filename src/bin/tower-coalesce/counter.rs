@@ -65,18 +65,24 @@ pub async fn raise(counter: &Counter, value: i64, may_create: bool) -> Result<St
     let (store, name) = (counter.store()?, &counter.name);
     ensure!(value < i64::MAX, "{value} is a counter's maximum, so no value would be left");
     let before = match store.current().await {
-        Ok(before) => format!("was at {before}"),
+        Ok(before) => {
+            store.raise_to(value).await?;
+            format!("was at {before}")
+        }
         Err(error) if error.kind() != ErrorKind::NoCounter => return Err(error.into()),
         Err(_) if may_create => {
             store.create().await?;
+            store.raise_to(value).await.with_context(|| {
+                format!("{name:?} may now be at zero; keep its clients stopped, and try again")
+            })?;
             "did not exist".to_owned()
         }
         Err(error) => {
-            let advice = "check the name and the URL, or add --new if the counter was lost";
+            let advice =
+                "check the name and the URL, or add --new if the counter is new or was lost";
             return Err(error).context(format!("nothing was raised; {advice}"));
         }
     };
-    store.raise_to(value).await?;
     let after = current(&store).await.context("it was raised, but cannot be read")?;
     // Redis makes no key for a value that is not above zero.
     Ok(format!("{name:?} {before}, and is now at {}", after.unwrap_or(0)))

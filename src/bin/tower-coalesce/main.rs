@@ -19,7 +19,9 @@ use args::Command;
 async fn main() -> ExitCode {
     let Err(error) = run(args::parse()).await else { return ExitCode::SUCCESS };
     // PostgreSQL puts its details on lines of their own.
-    eprintln!("error: {}", format!("{error:#}").replace('\n', " "));
+    let text = format!("{error:#}").replace('\n', " ");
+    // The stores advise a method, where an operator needs the subcommand.
+    eprintln!("error: {}", text.replace("`raise_to`", "`raise`"));
     ExitCode::FAILURE
 }
 
