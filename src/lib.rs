@@ -193,6 +193,8 @@ mod models;
 mod snippets {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/command.md")]
+    struct Command;
     #[doc = include_str!("../docs/production.md")]
     struct Production;
     #[doc = include_str!("../docs/recipes.md")]
