@@ -1,18 +1,18 @@
 # Prometheus alert rules for the series of `CoalesceLayer::metrics`; production.md explains each
-# series. Thresholds assume the default limits and a store a few milliseconds away: set your own.
-# The two latency rules need an exporter that is set up with histogram buckets.
+# series. The thresholds assume the default limits and a store that replies in a few milliseconds,
+# so adjust them for your system. The two latency rules need an exporter with histogram buckets.
 groups:
   - name: tower-coalesce
     rules:
-      # Not `increase`, which misses a count that is 1 from the first scrape. The hour keeps the
-      # alert up after a restart, which resets the count and repairs nothing.
+      # `increase` would miss a counter that is already 1 at the first scrape. The one-hour window
+      # keeps the alert firing after a restart, which resets the metric but does not fix the store.
       - alert: CoalesceRegression
         expr: max_over_time(coalesce_regressions_total[1h]) > 0
         labels: { severity: page }
         annotations:
           summary: "The store of {{ $labels.name }} went backwards: values may be duplicated."
 
-      # It never opens again, and may have closed for a cause that no other series shows.
+      # A closed coalescer never reopens. The cause may not show in any other series.
       - alert: CoalesceClosed
         expr: coalesce_closed > 0
         labels: { severity: page }
@@ -24,7 +24,7 @@ groups:
         for: 1m
         labels: { severity: page }
         annotations:
-          summary: "Callers of {{ $labels.name }} wait, and no request leaves."
+          summary: "Callers of {{ $labels.name }} are waiting, but no request is being sent."
 
       - alert: CoalesceRequestsFailing
         expr: rate(coalesce_failed_requests_total[5m]) / rate(coalesce_requests_total[5m]) > 0.01
@@ -51,7 +51,7 @@ groups:
         annotations:
           summary: "Batches of {{ $labels.name }} are near max_batch."
 
-      # Of every outcome, since the calls that are given up on are the slowest.
+      # Includes every outcome, because cancelled calls are often the slowest.
       - alert: CoalesceCallsSlow
         expr: >
           histogram_quantile(0.99,
@@ -75,7 +75,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Over 1% of the callers of {{ $labels.name }} time out or hang up."
+          summary: "Over 1% of the callers of {{ $labels.name }} time out or disconnect."
 
       - alert: CoalesceRequestsAbandoned
         expr: rate(coalesce_abandoned_requests_total[5m]) / rate(coalesce_requests_total[5m]) > 0.01
@@ -84,7 +84,8 @@ groups:
         annotations:
           summary: "Over 1% of the requests of {{ $labels.name }} outlast all their callers."
 
-      # How an outage shows if callers give up before the store does: no request lives to fail.
+      # Detects an outage when callers time out before the store does. Requests are then dropped
+      # before they can fail, so CoalesceRequestsFailing does not fire.
       - alert: CoalesceMostRequestsAbandoned
         expr: rate(coalesce_abandoned_requests_total[5m]) / rate(coalesce_requests_total[5m]) > 0.5
         for: 2m

@@ -44,7 +44,7 @@ tests:
         exp_alerts:
           - exp_labels: { name: sick, severity: page }
             exp_annotations:
-              summary: "Callers of sick wait, and no request leaves."
+              summary: "Callers of sick are waiting, but no request is being sent."
 
   - name: steady failures page
     interval: 1m
@@ -142,7 +142,7 @@ tests:
         exp_alerts:
           - exp_labels: { name: sick, severity: warning }
             exp_annotations:
-              summary: "Over 1% of the callers of sick time out or hang up."
+              summary: "Over 1% of the callers of sick time out or disconnect."
 
   - name: abandoned requests warn
     interval: 1m
