@@ -12,7 +12,7 @@ const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://
     redis+cluster://, unix://, postgres://, etcd+http(s)://, timelock+http(s)://, \
     pd+http(s):// or sqlite:, or be memory:";
 
-/// A store of any kind: the one that a URL names, or a [`Driver`] of your own.
+/// A store that is chosen at run time by its URL, or built from a [`Driver`] of your own.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -40,7 +40,7 @@ const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://
 /// | `sqlite:` or `sqlite://`, and then a path | `Sqlite` | `sqlite` |
 /// | `memory:`, with nothing after it | A new [`Memory`](super::Memory) | `store` |
 ///
-/// Put commas between the URLs of several nodes. For a setting that only one store has, such as
+/// Separate several servers with commas. To use a setting that only one store has, such as
 /// TimeLock's `token`, build that store and convert it with `From`.
 pub struct Any<T = Timestamp> {
     pub(super) backend: Box<dyn Backend>,
@@ -50,9 +50,12 @@ pub struct Any<T = Timestamp> {
 store!(@methods Any, timeout = "the store's", retry_for = "the store's", sequence = "counter");
 
 impl Any {
-    /// Takes the store's URL, and the name of its key, row or namespace, which PD ignores.
+    /// Creates a store from its URL and the counter's name. It does not connect yet.
     ///
-    /// Fails where the store's own `new` does, on an unknown scheme, and on one whose feature is off.
+    /// The name is that of a key, a row or a namespace. PD ignores it.
+    ///
+    /// Fails if the scheme is unknown, if the scheme's feature is not enabled, or if the store's own
+    /// `new` fails.
     pub fn new(url: &str, name: &str) -> Result<Self, Error> {
         macro_rules! with_feature {
             ($feature:literal, $store:expr) => {{
@@ -75,14 +78,14 @@ impl Any {
             }
             "postgres" | "postgresql" => with_feature!("postgres", super::Postgres::new(url, name)),
             "etcd+http" | "etcd+https" => {
-                with_feature!("etcd", super::Etcd::new(nodes(url, "etcd+"), name))
+                with_feature!("etcd", super::Etcd::new(servers(url, "etcd+"), name))
             }
             "timelock+http" | "timelock+https" => {
-                with_feature!("timelock", super::TimeLock::new(nodes(url, "timelock+"), name))
+                with_feature!("timelock", super::TimeLock::new(servers(url, "timelock+"), name))
             }
-            "pd+http" | "pd+https" => with_feature!("pd", super::Pd::new(nodes(url, "pd+"))),
+            "pd+http" | "pd+https" => with_feature!("pd", super::Pd::new(servers(url, "pd+"))),
             "sqlite" => with_feature!("sqlite", super::Sqlite::from_url(rest, name)),
-            // It is not repeated: in a malformed URL, it could be a password.
+            // The error does not quote the scheme, which in a malformed URL could be a password.
             _ => SCHEMES,
         };
         Err(Failure::bad_url(why).at("store"))
@@ -90,11 +93,12 @@ impl Any {
 
     /// Builds a store from your own [`Driver`].
     ///
-    /// Each attempt has a [`timeout`](Self::timeout) of 2 s. Timeouts and
-    /// [`Unavailable`](ErrorKind::Unavailable) errors are retried for
-    /// [`retry_for`](Self::retry_for), which is 10 s. If the driver returns more values than were
-    /// asked for, the extra values are discarded. `hybrid(true)` is unsupported, and `tls` has no
-    /// effect.
+    /// By default, each attempt has a [`timeout`](Self::timeout) of 2 s. Timeouts and
+    /// [`Unavailable`](ErrorKind::Unavailable) errors are retried until
+    /// [`retry_for`](Self::retry_for) has passed, which is 10 s by default.
+    ///
+    /// If the driver returns more values than were requested, the extra values are discarded.
+    /// `hybrid(true)` is unsupported, and `tls` has no effect.
     pub fn from_driver<D: Driver>(driver: D) -> Self {
         let backend = Box::new(Supervised::new(values::name::<D>(), driver));
         Self { backend, values: Values::new() }
@@ -116,8 +120,8 @@ impl<T> Any<T> {
     }
 }
 
-/// The URLs in a list, without `prefix`.
-fn nodes<'a>(urls: &'a str, prefix: &str) -> impl Iterator<Item = &'a str> {
+/// Splits a list of URLs, and removes `prefix` from each.
+fn servers<'a>(urls: &'a str, prefix: &str) -> impl Iterator<Item = &'a str> {
     url::list(urls).into_iter().map(str::trim).map(|url| match url.split_at_checked(prefix.len()) {
         Some((start, rest)) if start.eq_ignore_ascii_case(prefix) => rest,
         _ => url,

@@ -12,8 +12,10 @@ use crate::Count;
 
 pub(crate) type Reply<'a, R> = Pin<Box<dyn Future<Output = Result<R, Error>> + Send + 'a>>;
 
-/// The operations of a store, with their retries, in plain numbers. [`Any`](super::Any) holds one
-/// as a trait object, and `store!` builds the public methods on it.
+/// The operations of a store, including their retries. Values are untyped integers here.
+///
+/// [`Any`](super::Any) holds a backend as a trait object, and `store!` builds the public methods on
+/// this trait.
 ///
 /// There are three implementations: `Remote` for the built-in stores that have a server,
 /// `Supervised` for a [`Driver`](super::Driver), and the state of `Memory`.
@@ -37,7 +39,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     fn current(&self) -> Reply<'_, i128>;
 
-    /// Also returns a number that every later value exceeds, if the check found one.
+    /// Checks the store. Returns a number that every later value exceeds, if the check found one.
     fn check(&self) -> Reply<'_, Option<i128>>;
 
     /// Runs `check`, and returns a number that every later value exceeds.
@@ -69,12 +71,15 @@ pub(crate) enum Setting {
     Hybrid(bool),
 }
 
-/// `raise_to` for a store that a client cannot raise: succeeds if `current` has reached `value`.
-/// `steps` tells an operator how to raise it.
+/// Implements `raise_to` for a store that a client cannot raise.
+///
+/// Succeeds if `current` has reached `value`. Otherwise the error includes `steps`, which tell an
+/// operator how to raise the counter.
 pub(crate) fn verify_raised(current: i128, value: i64, steps: &str) -> Result<(), Failure> {
     if current >= value.into() {
         return Ok(());
     }
-    let what = format!("it is at {current}, and a client cannot raise it to {value}; {steps}");
+    let what =
+        format!("the counter is at {current}, and a client cannot raise it to {value}; {steps}");
     Err(Failure::counter(ErrorKind::Unsupported, what))
 }

@@ -112,7 +112,8 @@ pub trait Driver: Debug + Send + Sync + 'static {
     }
 }
 
-/// Tells a driver from another driver that it wraps, which may have the same address.
+/// Identifies a driver. The type is needed because a wrapper and the driver inside it can have the
+/// same address.
 type Identity = (TypeId, usize);
 
 fn identity<D: ?Sized + 'static>(driver: &D) -> Identity {

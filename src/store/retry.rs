@@ -1,4 +1,4 @@
-//! What all stores share in retrying: the default limits, the pauses, and cancelled attempts.
+//! Retry support for all stores: the default limits, backoff, and finishing cancelled attempts.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) const RETRY_FOR: Duration = Duration::from_secs(10);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-/// Bounds how long after an election a request finds the new leader.
+/// Limits how long a request takes to find the new leader after an election.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// Exponential backoff with jitter. Holds the upper bound of the next pause.
@@ -32,10 +32,10 @@ impl Backoff {
     }
 }
 
-/// Lets a limited number of attempts finish in the background after their callers have gone.
+/// Lets a limited number of attempts finish in the background after they are cancelled.
 ///
-/// A caller with a short deadline then does not cost a connection, and a connection that has
-/// stopped answering still reaches its timeout.
+/// This keeps a connection usable when its caller has a short deadline. It also lets an attempt on
+/// a hung connection reach its timeout, so that the connection is replaced.
 #[derive(Clone)]
 pub(crate) struct Background(Arc<Semaphore>);
 
@@ -61,7 +61,7 @@ impl<F: Future + Send + 'static> Future for FinishOnDrop<'_, F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        // Taken out, so that a future that panics is not spawned.
+        // Take the future out while polling it, so that `drop` does not spawn it after a panic.
         let Some(mut future) = self.future.take() else { return Poll::Pending };
         let poll = future.as_mut().poll(cx);
         self.future = poll.is_pending().then_some(future);

@@ -1,4 +1,4 @@
-//! Runs a [`Driver`] with a timeout and retries, and contains its panics.
+//! Runs a [`Driver`] with a timeout and retries, and turns its panics into errors.
 
 use std::fmt;
 use std::pin::Pin;
@@ -32,7 +32,7 @@ pub(crate) struct Supervised<D> {
 type Configure<D> = fn(&D, &Setting) -> D;
 
 impl<D: Driver> Supervised<D> {
-    /// `store` is the name in messages.
+    /// `store` is the name that error messages use.
     pub(crate) fn new(store: &'static str, driver: D) -> Self {
         Self {
             store,
@@ -45,13 +45,16 @@ impl<D: Driver> Supervised<D> {
         }
     }
 
-    /// For a driver of this crate, which receives the settings. It must implement `Hybrid` on this
-    /// machine's clock.
+    /// Like `new`, for a built-in driver that receives the settings through `configure`.
+    ///
+    /// The driver must implement [`Setting::Hybrid`] with this machine's clock.
     pub(crate) fn configurable(store: &'static str, driver: D, configure: Configure<D>) -> Self {
         Self { configure: Some(configure), ..Self::new(store, driver) }
     }
 
-    /// Each attempt owns a reference to the driver, because it may outlive its caller.
+    /// Runs `operation` with a timeout and retries.
+    ///
+    /// Each attempt gets its own `Arc` of the driver, because the attempt may outlive its caller.
     fn run<'a, R, F>(&'a self, operation: impl Fn(Arc<D>) -> F + Send + 'a) -> Reply<'a, R>
     where
         R: Send + 'static,
@@ -61,7 +64,7 @@ impl<D: Driver> Supervised<D> {
             let (started, mut backoff, mut attempts) = (Instant::now(), Backoff::new(), 0_u64);
             loop {
                 attempts += 1;
-                let attempt = Contained(Some(Box::pin(operation(self.driver.clone()))));
+                let attempt = CatchPanic(Some(Box::pin(operation(self.driver.clone()))));
                 let attempt = self.background.finish_on_drop(timeout(self.timeout, attempt));
                 let error = match attempt.await {
                     Ok(Ok(reply)) => return Ok(reply),
@@ -155,9 +158,9 @@ impl<D: Driver> Backend for Supervised<D> {
 }
 
 /// Turns a panic in a driver's future into an error, and ignores a panic while it is dropped.
-struct Contained<F>(Option<Pin<Box<F>>>);
+struct CatchPanic<F>(Option<Pin<Box<F>>>);
 
-impl<R, F: Future<Output = Result<R, Error>>> Future for Contained<F> {
+impl<R, F: Future<Output = Result<R, Error>>> Future for CatchPanic<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
@@ -166,7 +169,7 @@ impl<R, F: Future<Output = Result<R, Error>>> Future for Contained<F> {
     }
 }
 
-impl<F> Drop for Contained<F> {
+impl<F> Drop for CatchPanic<F> {
     fn drop(&mut self) {
         _ = contain(|| drop(self.0.take()));
     }

@@ -12,8 +12,8 @@ use crate::util::sync::Mutex;
 use crate::{Count, Ordinal, Timestamp};
 
 const STORE: &str = "Memory";
-/// What a hybrid request may take in any case. The clock passes that many values in 30 ns.
-const FEWEST: Count = Count::new(8).unwrap();
+/// A hybrid request may always take this many values. The clock passes them in 30 ns.
+const MIN_HYBRID_LIMIT: Count = Count::new(8).unwrap();
 
 /// A counter in this process, for tests and development. Its first value is 1.
 ///
@@ -33,12 +33,14 @@ const FEWEST: Count = Count::new(8).unwrap();
 /// # }
 /// ```
 ///
-/// Clones share their counters, so `sequence` gives each clone the same counter for a name. It needs no runtime, `check` always passes, and `timeout`, `retry_for`
-/// and `tls` have no effect.
+/// Clones share their counters, including the counters that [`sequence`](Self::sequence) returns.
+///
+/// This store needs no runtime. `check` always passes, and `timeout`, `retry_for` and `tls` have no
+/// effect.
 ///
 /// # When the values are safe
 ///
-/// Within one run of one process.
+/// The values are unique only within one run of one process. Nothing is saved.
 pub struct Memory<T = Timestamp> {
     pub(crate) backend: Local,
     pub(crate) values: Values<T>,
@@ -47,7 +49,7 @@ pub struct Memory<T = Timestamp> {
 store!(Memory, timeout = "none", retry_for = "none", sequence = "counter");
 
 impl Memory {
-    /// A new counter, which shares nothing with any other.
+    /// Creates a counter at zero. It is independent of every other `Memory`.
     pub fn new() -> Self {
         Self { backend: Local::default(), values: Values::new() }
     }
@@ -60,60 +62,63 @@ impl Default for Memory {
 }
 
 impl<T> Memory<T> {
-    /// Makes it a [hybrid counter](crate::store#hybrid-counters), on this machine's clock.
+    /// Makes it a [hybrid counter](crate::store#hybrid-counters) on this machine's clock. The
+    /// default is a plain counter.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
         self.backend.is_hybrid = hybrid;
         self
     }
 
-    /// Sets the last value, even if that is lower, to rehearse a regression. A value that is no
-    /// `i64` leaves the counter at its maximum.
+    /// Sets the counter to `last`, even if that lowers it. Use it to simulate a rewind in a test.
+    ///
+    /// If `last` does not fit in an `i64`, the counter is set to its maximum.
     pub fn set(&self, last: T)
     where
         T: Ordinal + TryFrom<i64>,
     {
         let last = number(last).unwrap_or(i64::MAX);
-        self.backend.update(|tally| *tally = Tally { last, was_set: true });
+        self.backend.update(|counter| *counter = Counter { last, was_set: true });
     }
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Local {
-    tallies: Arc<Mutex<HashMap<Arc<str>, Tally>>>,
+    counters: Arc<Mutex<HashMap<Arc<str>, Counter>>>,
     name: Arc<str>,
     is_hybrid: bool,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counter {
     last: i64,
-    /// `set` loses values in no time, so the clock need not have passed them yet.
+    /// Whether `set` was called since the last request. Unlike a real failover, `set` takes no time,
+    /// so the clock may not have passed the lost values yet. The next hybrid request skips ahead.
     was_set: bool,
 }
 
 impl Local {
-    fn update<R>(&self, update: impl FnOnce(&mut Tally) -> R) -> R {
-        update(self.tallies.lock().entry(self.name.clone()).or_default())
+    fn update<R>(&self, update: impl FnOnce(&mut Counter) -> R) -> R {
+        update(self.counters.lock().entry(self.name.clone()).or_default())
     }
 
     fn reply<'a, R>(
         &'a self,
-        update: impl FnOnce(&mut Tally) -> Result<R, Error> + Send + 'a,
+        update: impl FnOnce(&mut Counter) -> Result<R, Error> + Send + 'a,
     ) -> Reply<'a, R> {
         Box::pin(async { self.update(update) })
     }
 }
 
-impl Tally {
+impl Counter {
     fn advance(&mut self, mut count: Count, is_hybrid: bool) -> Result<Block, Failure> {
         let mut last = self.last;
         if is_hybrid {
             let floor = hybrid::local_floor();
             last = last.max(floor + if self.was_set { MILLISECOND } else { 0 });
-            // Nothing slows these requests down, so they must be cut to stay with the clock.
-            let room = u32::try_from(floor + MILLISECOND / 2 - last).ok().and_then(Count::new);
-            count = count.min(room.map_or(FEWEST, |room| room.max(FEWEST)));
+            // These requests take almost no time, so large counts would outrun the clock.
+            let limit = u32::try_from(floor + MILLISECOND / 2 - last).ok().and_then(Count::new);
+            count = count.min(limit.map_or(MIN_HYBRID_LIMIT, |limit| limit.max(MIN_HYBRID_LIMIT)));
         }
         let full = || Failure::counter(ErrorKind::BadCounter, "the counter would overflow");
         last = last.checked_add(count.get().into()).ok_or_else(full)?;
@@ -151,16 +156,16 @@ impl Backend for Local {
     }
 
     fn advance(&self, count: Count) -> Reply<'_, Block> {
-        self.reply(move |tally| tally.advance(count, self.is_hybrid).map_err(|it| it.at(STORE)))
+        self.reply(move |counter| counter.advance(count, self.is_hybrid).map_err(|it| it.at(STORE)))
     }
 
     fn current(&self) -> Reply<'_, i128> {
-        self.reply(|tally| Ok(tally.last.into()))
+        self.reply(|counter| Ok(counter.last.into()))
     }
 
     fn check(&self) -> Reply<'_, Option<i128>> {
         let clock = self.is_hybrid.then(hybrid::local_floor);
-        self.reply(move |tally| Ok(Some(tally.last).max(clock).map(i128::from)))
+        self.reply(move |counter| Ok(Some(counter.last).max(clock).map(i128::from)))
     }
 
     fn create(&self) -> Reply<'_, ()> {
@@ -168,8 +173,8 @@ impl Backend for Local {
     }
 
     fn raise_to(&self, value: i64) -> Reply<'_, ()> {
-        self.reply(move |tally| {
-            tally.last = tally.last.max(value);
+        self.reply(move |counter| {
+            counter.last = counter.last.max(value);
             Ok(())
         })
     }

@@ -1,4 +1,4 @@
-//! The stores that come with the crate, one in each module.
+//! The built-in stores. Each store has its own module.
 
 #[cfg(feature = "etcd")]
 pub(super) mod etcd;

@@ -15,26 +15,32 @@ use crate::store::service::store;
 use crate::store::values::{Block, Values};
 use crate::{Count, Timestamp};
 
-/// A namespace of [TimeLock](https://github.com/palantir/atlasdb), AtlasDB's timestamp service.
+/// A store for one namespace of [TimeLock](https://github.com/palantir/atlasdb), AtlasDB's
+/// timestamp service.
 ///
 /// ```
 /// use tower::Layer;
 /// use tower_coalesce::{CoalesceLayer, store::TimeLock};
 ///
-/// let nodes = ["http://a.example:8421/timelock/api", "http://b.example:8421/timelock/api"];
-/// let timelock = TimeLock::new(nodes, "orders")?.token("secret");
+/// let servers = ["http://a.example:8421/timelock/api", "http://b.example:8421/timelock/api"];
+/// let timelock = TimeLock::new(servers, "orders")?.token("secret");
 /// let clock = CoalesceLayer::new().close_on_regression(true).layer(timelock);
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///
-/// It finds the leader and stays with it. The server grants at most 10,000 values a request. This
-/// client follows TimeLock's source, and has not met a real cluster.
+/// The store tries the servers in turn until it finds the leader, and then keeps using that server.
+/// TimeLock grants at most 10,000 values for each request.
+///
+/// This client was written from TimeLock's source code. It has not been tested on a real cluster.
 ///
 /// # When the values are safe
 ///
-/// As long as all URLs belong to one cluster, and no older backup is restored. TimeLock creates a
-/// namespace on first use, so a mistyped one succeeds, on an unrelated sequence. `check` can tell
-/// none of that, and only takes a value.
+/// The values are safe as long as all URLs belong to one cluster, and no older backup is restored.
+///
+/// TimeLock creates a namespace on first use. A mistyped namespace therefore succeeds, and gives
+/// values from an unrelated sequence.
+///
+/// `check` cannot detect any of these mistakes. It only verifies that it can take a value.
 pub struct TimeLock<T = Timestamp> {
     pub(crate) backend: Remote<Namespace>,
     pub(crate) values: Values<T>,
@@ -43,32 +49,35 @@ pub struct TimeLock<T = Timestamp> {
 store!(TimeLock, timeout = "2 s", retry_for = "10 s", sequence = "namespace");
 
 impl TimeLock {
-    /// Takes the base URL of each node, which may have a path. One string may hold several, with
-    /// commas between them.
+    /// Creates a store from the base URL of each server, and a namespace. It does not connect yet.
     ///
-    /// Fails on a bad URL, and on a namespace that TimeLock would refuse: it must match
-    /// `[a-zA-Z0-9_-]+`, and not be `tl`, `lw` or `leader`.
+    /// A URL may have a path. One string may hold several URLs, separated by commas.
+    ///
+    /// Fails on a bad URL, and on a namespace that TimeLock would refuse. A namespace must match
+    /// `[a-zA-Z0-9_-]+`, and must not be `tl`, `lw` or `leader`.
     pub fn new(
         urls: impl IntoIterator<Item = impl AsRef<str>>,
         namespace: &str,
     ) -> Result<Self, Error> {
-        // The header is required. This is what the official client sends when it has no token.
+        // TimeLock requires a token. The official client sends this one when it has no other.
         let token = Arc::new(|| "omitted".to_owned());
-        let counter = checked(namespace).map(|name| Namespace { name, token });
+        let counter = validate_namespace(namespace).map(|name| Namespace { name, token });
         let backend = Remote::new(http::nodes(urls, "token"), counter)?;
         Ok(Self { backend, values: Values::new() })
     }
 }
 
 impl<T> TimeLock<T> {
-    /// Sends this bearer token. Requests fail unless it is printable ASCII.
+    /// Sets the bearer token. Requests fail unless the token is printable ASCII without spaces.
     #[must_use]
     pub fn token(self, token: &str) -> Self {
         let token = token.to_owned();
         self.token_with(move || token.clone())
     }
 
-    /// Asks `token` for the bearer token before every attempt, so it can rotate. It must not block.
+    /// Sets a function that returns the bearer token, for tokens that rotate.
+    ///
+    /// The function is called before every attempt, and must not block.
     #[must_use]
     pub fn token_with(mut self, token: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.backend.counter.token = Arc::new(token);
@@ -92,10 +101,10 @@ impl Counter for Namespace {
     }
 
     fn sequence(&self, name: &str) -> Result<Self, Failure> {
-        Ok(Self { name: checked(name)?, token: self.token.clone() })
+        Ok(Self { name: validate_namespace(name)?, token: self.token.clone() })
     }
 
-    async fn advance(&self, node: &At<Self>, count: Count) -> Result<Block, Failure> {
+    async fn advance(&self, server: &At<Self>, count: Count) -> Result<Block, Failure> {
         #[derive(Deserialize)]
         struct Grant {
             start: i64,
@@ -103,13 +112,13 @@ impl Counter for Namespace {
         }
 
         let headers = HeaderMap::from_iter([(AUTHORIZATION, self.authorization()?)]);
-        // Counts are signed on the wire. A short reply is fine.
+        // TimeLock's counts are `i32`. Capping is safe, because a reply may have fewer values.
         let body = i32::try_from(count.get()).unwrap_or(i32::MAX).to_string();
         let path = format!("/tl/t2/{}", self.name);
-        let reply = node.state.send(node, &path, headers, Some(body.into())).await?;
+        let reply = server.state.send(server, &path, headers, Some(body.into())).await?;
         if reply.status() != StatusCode::OK {
-            // The `Location` of a 308 is ignored: it names a random node when no leader is known.
-            let mut failure = http::refusal(reply.status(), explain(reply.body()));
+            // Ignore the `Location` of a 308, which is a random server when no leader is known.
+            let mut failure = http::refusal(reply.status(), error_detail(reply.body()));
             if reply.headers().get("qos-retry-hint").is_some_and(|hint| hint == "do-not-retry") {
                 failure.fault = Fault::Permanent(ErrorKind::Other);
             }
@@ -119,17 +128,17 @@ impl Counter for Namespace {
         Ok(Block::starting_at(grant.start, grant.count.into()))
     }
 
-    async fn raise_to(&self, node: &At<Self>, value: i64) -> Result<(), Failure> {
-        let path = format!("{}/{}/timestamp-management", node.config.path, self.name);
+    async fn raise_to(&self, server: &At<Self>, value: i64) -> Result<(), Failure> {
+        let path = format!("{}/{}/timestamp-management", server.config.path, self.name);
         let steps = format!("as an operator, POST {path}/fast-forward?currentTimestamp={value}");
-        verify_raised(self.current(node).await?, value, &steps)
+        verify_raised(self.current(server).await?, value, &steps)
     }
 }
 
 impl Namespace {
     fn authorization(&self) -> Result<HeaderValue, Failure> {
         let token = (self.token)();
-        // One that was read from a file ends in a line break.
+        // A token that was read from a file often ends in a line break.
         Some(token.trim())
             .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
             .and_then(|token| http::secret(&format!("Bearer {token}")))
@@ -137,7 +146,7 @@ impl Namespace {
     }
 }
 
-fn checked(namespace: &str) -> Result<Arc<str>, Failure> {
+fn validate_namespace(namespace: &str) -> Result<Arc<str>, Failure> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     if namespace.chars().all(is_allowed) && !["", "tl", "lw", "leader"].contains(&namespace) {
         return Ok(namespace.into());
@@ -146,8 +155,8 @@ fn checked(namespace: &str) -> Result<Arc<str>, Failure> {
     Err(Failure::config(format!("bad namespace {namespace:?}: {rule}")))
 }
 
-/// What an error's body says, if it is one of TimeLock's.
-fn explain(body: &[u8]) -> Option<String> {
+/// Returns the error's name and parameters, if `body` has TimeLock's error format.
+fn error_detail(body: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Body {

@@ -1,4 +1,4 @@
-//! A member's JSON gateway, which needs no `protoc`, unlike the gRPC clients.
+//! A client for etcd's JSON gateway. Unlike etcd's gRPC clients, it builds without `protoc`.
 
 use hyper::body::Bytes;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -11,20 +11,24 @@ use crate::store::failure::{Failure, Fault};
 use crate::store::remote::failover::Attempt;
 use crate::store::remote::http::{self, Base, Client};
 
-pub(super) type Member = Attempt<Base, Session>;
+pub(super) type Gateway = Attempt<Base, Session>;
 
 #[derive(Default)]
 pub(crate) struct Session {
     client: Client,
-    /// `None` before the first login. Locked during one, so that concurrent requests share it.
+    /// `None` before the first login. The lock is held during a login, so that concurrent requests
+    /// share that login.
     token: Mutex<Option<Token>>,
 }
 
-/// `None` while the cluster has authentication off.
+/// `None` while authentication is disabled in the cluster.
 type Token = Option<HeaderValue>;
 
-impl Member {
-    /// Posts `body`. With a `login`, it logs in first, and again if the token is refused.
+impl Gateway {
+    /// Posts `body`, and returns the reply's JSON.
+    ///
+    /// With a `login`, it first gets a token. If the server refuses the token, it logs in again and
+    /// repeats the request once.
     pub(super) async fn call(
         &self,
         path: &str,
@@ -32,21 +36,21 @@ impl Member {
         login: Option<&Bytes>,
     ) -> Result<Value, Failure> {
         let post = |token| self.post(path, token, body);
-        let Some(login) = login else { return read(&post(None).await?) };
+        let Some(login) = login else { return parse_reply(&post(None).await?) };
         let token = self.token(login, None).await?;
         let reply = post(token.clone()).await?;
         if !is_token_refused(&reply) {
-            return read(&reply);
+            return parse_reply(&reply);
         }
-        read(&post(self.token(login, Some(&token)).await?).await?)
+        parse_reply(&post(self.token(login, Some(&token)).await?).await?)
     }
 
     pub(super) async fn version(&self) -> Result<String, Failure> {
         let reply = self.state.client.send(self, "/version", HeaderMap::new(), None).await?;
-        Ok(read(&reply)?["etcdserver"].as_str().unwrap_or_default().to_owned())
+        Ok(parse_reply(&reply)?["etcdserver"].as_str().unwrap_or_default().to_owned())
     }
 
-    /// The current token, or a new one if there is none but the `refused` one.
+    /// Returns the cached token. Logs in first if there is no token, or if it equals `refused`.
     async fn token(&self, login: &Bytes, refused: Option<&Token>) -> Result<Token, Failure> {
         let mut current = self.state.token.lock().await;
         current.take_if(|token| Some(&*token) == refused);
@@ -54,10 +58,10 @@ impl Member {
             return Ok(token.clone());
         }
         let reply = self.post("/v3/auth/authenticate", None, login).await?;
-        let token = if says(&reply, &["authentication is not enabled"]) {
+        let token = if is_error_with(&reply, &["authentication is not enabled"]) {
             None
         } else {
-            let token = read(&reply)?["token"].as_str().and_then(http::secret);
+            let token = parse_reply(&reply)?["token"].as_str().and_then(http::secret);
             Some(token.ok_or_else(|| Failure::bad_reply("the reply holds no usable token"))?)
         };
         Ok(current.insert(token).clone())
@@ -70,24 +74,27 @@ impl Member {
         body: &Bytes,
     ) -> Result<Response<Bytes>, Failure> {
         let mut headers = HeaderMap::from_iter(token.map(|token| (AUTHORIZATION, token)));
-        // A member that knows of no leader then refuses at once.
+        // With this header, a server that has no leader fails immediately instead of waiting.
         headers.insert("grpc-metadata-hasleader", HeaderValue::from_static("true"));
         self.state.client.send(self, path, headers, Some(body.clone())).await
     }
 }
 
-/// Whether `reply` is a refusal with one of these texts. Its status depends on the version.
-fn says(reply: &Response<Bytes>, texts: &[&str]) -> bool {
+/// Whether `reply` is an error that contains one of `texts`. We match the text because the status
+/// code differs between versions of etcd.
+fn is_error_with(reply: &Response<Bytes>, texts: &[&str]) -> bool {
     reply.status() != StatusCode::OK
         && texts.iter().any(|text| String::from_utf8_lossy(reply.body()).contains(text))
 }
 
-/// The token has expired, is from before a change to users or roles, or is needed now.
+/// Whether the token has expired, predates a change to users or roles, or is missing although
+/// authentication has been enabled.
 fn is_token_refused(reply: &Response<Bytes>) -> bool {
-    reply.status() == StatusCode::UNAUTHORIZED || says(reply, &["is old", "user name is empty"])
+    reply.status() == StatusCode::UNAUTHORIZED
+        || is_error_with(reply, &["is old", "user name is empty"])
 }
 
-fn read(reply: &Response<Bytes>) -> Result<Value, Failure> {
+fn parse_reply(reply: &Response<Bytes>) -> Result<Value, Failure> {
     let body = serde_json::from_slice::<Value>(reply.body());
     if reply.status() == StatusCode::OK {
         return body.map_err(http::malformed);
@@ -98,13 +105,13 @@ fn read(reply: &Response<Bytes>) -> Result<Value, Failure> {
         Err(_) => format!("{:?}", format!("{:.200}", String::from_utf8_lossy(reply.body()).trim())),
     };
     let mut failure = http::refusal(reply.status(), Some(detail));
-    if says(reply, &["database space exceeded"]) {
-        // That waits for an operator.
+    if is_error_with(reply, &["database space exceeded"]) {
+        // Only an operator can fix this, so retrying is pointless.
         failure.fault = Fault::Permanent(ErrorKind::Other);
-    } else if says(reply, &["authentication failed", "user name is empty", "CommonName"]) {
+    } else if is_error_with(reply, &["authentication failed", "user name is empty", "CommonName"]) {
         failure.fault = Fault::Permanent(ErrorKind::Denied);
-    } else if failure.fault == Fault::Busy || says(reply, &["for learner"]) {
-        // Any voting member can take the write.
+    } else if failure.fault == Fault::Busy || is_error_with(reply, &["for learner"]) {
+        // Try the next server, because any voting member can accept the write.
         failure.fault = Fault::Unavailable;
     }
     Err(failure)

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::Bytes;
 use serde_json::{Value, json};
 
-use self::gateway::{Member, Session};
+use self::gateway::{Gateway, Session};
 use self::url::{Login, parse};
 use crate::store::backend::verify_raised;
 use crate::store::error::{Error, ErrorKind};
@@ -21,37 +21,46 @@ use crate::store::service::store;
 use crate::store::values::{Block, Values};
 use crate::{Count, Timestamp};
 
-/// Must be the same for all clients of a cluster, for ever.
+/// The number of values for each revision. Never change it: all clients of a cluster must agree.
 const BLOCK: Count = Count::new(10_000).unwrap();
-/// A write that was forwarded to a dead leader hangs for far longer than the election.
+/// Shorter than for other stores. A write that was forwarded to a dead leader hangs for much longer
+/// than the election takes, so it is better to retry early.
 const TIMEOUT: Duration = Duration::from_millis(1500);
 
-/// The revision of an etcd cluster.
+/// A store that derives its values from the revision of an etcd cluster.
 ///
 /// ```
 /// use tower::Layer;
 /// use tower_coalesce::{CoalesceLayer, store::Etcd};
 ///
-/// let members = ["http://a.example:2379", "http://b.example:2379", "http://c.example:2379"];
-/// let etcd = Etcd::new(members, "timestamps")?.login("clock", "secret");
+/// let servers = ["http://a.example:2379", "http://b.example:2379", "http://c.example:2379"];
+/// let etcd = Etcd::new(servers, "timestamps")?.login("clock", "secret");
 /// let clock = CoalesceLayer::new().close_on_regression(true).layer(etcd);
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///
-/// Each request overwrites the key, which gives it a revision of its own, and with that up to
-/// 10,000 values from `revision * 10_000`. So clients never contend, values are sparse, and all
-/// keys of a cluster share one sequence. Turn on auto-compaction, or the cluster fills up.
+/// Each request overwrites the key, and so gets a new revision. The request then takes up to 10,000
+/// values, starting at `revision * 10_000`. Clients therefore never contend, but values are sparse.
+/// All keys of a cluster share one sequence.
+///
+/// Turn on auto-compaction. Otherwise the old revisions fill up the cluster's storage.
 ///
 /// # When the values are safe
 ///
-/// As long as the revision never falls: run etcd 3.4.32, 3.5.14 or later, and restore a snapshot
-/// only with `--bump-revision` and `--mark-compacted`. All URLs must belong to one cluster; a reply
-/// from another than the first to answer is refused.
+/// The values are safe as long as the revision never decreases:
+///
+/// - Run etcd 3.4.32, 3.5.14 or later.
+/// - Restore a snapshot only with `--bump-revision` and `--mark-compacted`.
+/// - List the servers of one cluster only. The store remembers which cluster replied first, and
+///   refuses replies from any other cluster.
 ///
 /// # What `check` refuses
 ///
-/// A user who may not write the key; and among the listed members that answer, one of another
-/// cluster or of an older version.
+/// - A user who may not write the key.
+/// - A listed server that belongs to a different cluster.
+/// - A listed server that runs an older version of etcd than those above.
+///
+/// `check` skips a server that does not answer, as long as another server does.
 pub struct Etcd<T = Timestamp> {
     pub(crate) backend: Remote<Key>,
     pub(crate) values: Values<T>,
@@ -60,16 +69,16 @@ pub struct Etcd<T = Timestamp> {
 store!(Etcd, timeout = "1.5 s", retry_for = "10 s");
 
 impl Etcd {
-    /// Takes the client URL of each member, and the key to overwrite. One string may hold several
-    /// URLs, with commas between them.
+    /// Creates a store from the client URL of each server, and the key to overwrite. It does not
+    /// connect yet. One string may hold several URLs, separated by commas.
     ///
     /// `http://USER:PASSWORD@HOST:PORT` has the same effect as [`login`](Self::login). The login
-    /// applies to all members, so it is enough to write it in one URL.
+    /// applies to all servers, so it is enough to write it in one URL.
     ///
     /// Fails on a bad URL or an empty key.
     pub fn new(urls: impl IntoIterator<Item = impl AsRef<str>>, key: &str) -> Result<Self, Error> {
-        let (members, login) = parse(urls).map_err(|failure| failure.at(Key::STORE))?;
-        let backend = Remote::new(Ok(members), Key::new(key))?;
+        let (servers, login) = parse(urls).map_err(|failure| failure.at(Key::STORE))?;
+        let backend = Remote::new(Ok(servers), Key::new(key))?;
         let store = Self { backend, values: Values::new() }.timeout(TIMEOUT);
         Ok(match login {
             Some(Login { user, password }) => store.login(&user, &password),
@@ -79,8 +88,10 @@ impl Etcd {
 }
 
 impl<T> Etcd<T> {
-    /// Logs in as a user who may write the key, and again whenever the token has expired. While the
-    /// cluster has authentication off, requests go without.
+    /// Sets the user and the password. The user needs permission to write the key.
+    ///
+    /// The store logs in on first use, and again whenever its token expires. While authentication
+    /// is disabled in the cluster, requests are sent without a token.
     #[must_use]
     pub fn login(mut self, user: &str, password: &str) -> Self {
         let login = json!({ "name": user, "password": password });
@@ -93,10 +104,11 @@ impl<T> Etcd<T> {
 #[derive(Clone)]
 pub(crate) struct Key {
     name: Arc<str>,
-    /// The bodies of the two usual requests.
+    /// The JSON body of a put.
     put: Bytes,
+    /// The JSON body of a login.
     login: Option<Bytes>,
-    /// From the first reply.
+    /// The cluster ID in the first reply. Every later reply must have the same ID.
     cluster_id: Arc<OnceLock<Value>>,
 }
 
@@ -110,8 +122,8 @@ impl Key {
     }
 
     /// Makes a request, and returns the first value of the revision in its reply.
-    async fn call(&self, member: &Member, path: &str, body: &Bytes) -> Result<i128, Failure> {
-        let header = &member.call(path, body, self.login.as_ref()).await?["header"];
+    async fn call(&self, server: &Gateway, path: &str, body: &Bytes) -> Result<i128, Failure> {
+        let header = &server.call(path, body, self.login.as_ref()).await?["header"];
         // The gateway writes 64-bit integers as strings.
         let revision = header["revision"].as_str().and_then(|text| text.parse::<i64>().ok());
         let revision =
@@ -120,17 +132,17 @@ impl Key {
         let first = first.get_or_init(|| id.clone());
         if id != first {
             let what = format!(
-                "belongs to another cluster: its cluster_id is {id}, not {first}; list the members \
-                 of one"
+                "belongs to another cluster: its cluster_id is {id}, not {first}; list the servers \
+                 of one cluster only"
             );
             return Err(Failure::new(Fault::Permanent(ErrorKind::Unsafe), what));
         }
         Ok(i128::from(revision) * i128::from(BLOCK.get()))
     }
 
-    async fn check_member(self, member: Member) -> Result<(), Failure> {
-        self.current(&member).await?;
-        let version = member.version().await?;
+    async fn check_server(self, server: Gateway) -> Result<(), Failure> {
+        self.current(&server).await?;
+        let version = server.version().await?;
         let numbers: Vec<u32> = version.split(['.', '-']).map_while(|n| n.parse().ok()).collect();
         let (fault, why) = match numbers[..] {
             [..3, _, _] | [3, ..4, _] | [3, 4, ..32] | [3, 5, ..14] => (
@@ -138,9 +150,9 @@ impl Key {
                 "in which a crash can lower the revision; run 3.4.32, 3.5.14 or later",
             ),
             [_, _, _] => return Ok(()),
-            _ => (Fault::Permanent(ErrorKind::Other), "which cannot be read"),
+            _ => (Fault::Permanent(ErrorKind::Other), "which is not a valid version number"),
         };
-        Err(Failure::new(fault, format!("it has the version {version:?}, {why}")))
+        Err(Failure::new(fault, format!("it runs version {version:?}, {why}")))
     }
 }
 
@@ -153,25 +165,25 @@ impl Counter for Key {
         f.field("name", &self.name);
     }
 
-    async fn advance(&self, member: &Member, count: Count) -> Result<Block, Failure> {
-        let first = self.call(member, "/v3/kv/put", &self.put).await?;
+    async fn advance(&self, server: &Gateway, count: Count) -> Result<Block, Failure> {
+        let first = self.call(server, "/v3/kv/put", &self.put).await?;
         Ok(Block::starting_at(first, count.min(BLOCK)))
     }
 
-    /// A transaction whose put is in the branch
-    /// that is not taken needs a quorum and the permission, as a request does, but writes nothing.
-    async fn current(&self, member: &Member) -> Result<i128, Failure> {
+    /// Reads the revision with a transaction whose put is in the branch that is never taken. Like a
+    /// real put, the transaction needs a quorum and write permission, but it writes nothing.
+    async fn current(&self, server: &Gateway) -> Result<i128, Failure> {
         let put = json!({ "key": BASE64_STANDARD.encode(&*self.name) });
         let body = json!({ "failure": [{ "requestPut": put }] }).to_string().into();
-        Ok(self.call(member, "/v3/kv/txn", &body).await? + i128::from(BLOCK.get() - 1))
+        Ok(self.call(server, "/v3/kv/txn", &body).await? + i128::from(BLOCK.get() - 1))
     }
 
     async fn check_nodes(&self, cluster: &Cluster<Base, Session>) -> Result<(), Error> {
-        cluster.survey(|member| self.clone().check_member(member)).await
+        cluster.survey(|server| self.clone().check_server(server)).await
     }
 
-    async fn raise_to(&self, member: &Member, value: i64) -> Result<(), Failure> {
-        let last = self.current(member).await?;
+    async fn raise_to(&self, server: &Gateway, value: i64) -> Result<(), Failure> {
+        let last = self.current(server).await?;
         let bump = (i128::from(value) - last) / i128::from(BLOCK.get()) + 1;
         let steps = format!(
             "stop the cluster, and restore a new snapshot of it with `etcdutl snapshot restore \

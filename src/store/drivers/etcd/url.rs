@@ -1,4 +1,4 @@
-//! Reads the URLs of etcd's members, which may hold a login.
+//! Parses the URLs of etcd's servers, which may contain a login.
 
 use crate::store::failure::Failure;
 use crate::store::remote::base::{self, Base};
@@ -11,12 +11,12 @@ pub(super) struct Login {
     pub(super) password: String,
 }
 
-type Members = Vec<(Address, Base)>;
+type Servers = Vec<(Address, Base)>;
 
 pub(super) fn parse(
     urls: impl IntoIterator<Item: AsRef<str>>,
-) -> Result<(Members, Option<Login>), Failure> {
-    let (mut members, mut logins) = (Vec::new(), Vec::new());
+) -> Result<(Servers, Option<Login>), Failure> {
+    let (mut servers, mut logins) = (Vec::new(), Vec::new());
     for urls in urls {
         for text in list(urls.as_ref()) {
             let url = Url::parse(text, base::FORM)?;
@@ -24,21 +24,24 @@ pub(super) fn parse(
             if !base.path.is_empty() {
                 return Err(Failure::bad_url("it must be http://HOST:PORT, without a path"));
             }
-            members.push((address, base));
+            servers.push((address, base));
             logins.extend(login(&url)?);
         }
     }
     logins.dedup();
     if logins.len() > 1 {
-        return Err(Failure::bad_url("its members have different logins; write one login"));
+        return Err(Failure::bad_url(
+            "its servers have different logins; use the same login for all",
+        ));
     }
-    Ok((members, logins.pop()))
+    Ok((servers, logins.pop()))
 }
 
 fn login(url: &Url<'_>) -> Result<Option<Login>, Failure> {
     match (url.user, url.password) {
         (None, None) => Ok(None),
-        // In `host:1/path?token@secret`, the user would be a host and the host would be a secret.
+        // Refuse a URL such as `host:1/path?token@secret`. It would parse with `secret` as its host,
+        // and error messages show the host.
         (Some(user), Some(password)) if !password.contains(['/', '?']) => {
             Ok(Some(Login { user: decode(user)?, password: decode(password)? }))
         }

@@ -1,4 +1,4 @@
-//! Who belongs to the cluster, and who leads it.
+//! Discovers the cluster's members and its leader, by sending `GetMembers` queries.
 
 use std::future::{pending, ready};
 use std::pin::pin;
@@ -15,14 +15,14 @@ use super::messages::{GetMembersRequest, GetMembersResponse};
 use crate::store::failure::{Failure, Fault};
 use crate::util::sync::Mutex;
 
-/// How long a question has before the next is asked beside it. One to a frozen member hangs, and
-/// during an election so can one to any other.
+/// How long to wait for an answer before sending another query in parallel. A query to a frozen
+/// member hangs, and during an election a query to any member can hang.
 const STAGGER: Duration = Duration::from_millis(100);
-/// Each open question holds a connection.
-const MAX_QUESTIONS: usize = 32;
+/// Limits the unanswered queries of a search, because each holds a connection.
+const MAX_QUERIES: usize = 32;
 const REFRESH_EVERY: Duration = Duration::from_secs(60);
 
-/// A member that another has named as the leader. It may be that no longer.
+/// The member that was reported as the leader. The report may be out of date.
 #[derive(Clone)]
 pub(super) struct Leader {
     pub(super) member: Member,
@@ -31,11 +31,12 @@ pub(super) struct Leader {
 
 #[derive(Default)]
 pub(super) struct Directory {
-    /// From the first answer.
+    /// The cluster ID in the first answer. Every later answer must have the same ID.
     cluster_id: OnceLock<u64>,
-    /// From the latest answer.
+    /// The members in the latest answer.
     members: Mutex<Vec<Member>>,
-    /// Each search starts at another member, as one that is cut off may name an old leader for ever.
+    /// Counts the searches, so that each starts at a different member. A member that is cut off from
+    /// the cluster may report an old leader indefinitely.
     searches: AtomicUsize,
 }
 
@@ -53,14 +54,15 @@ impl Directory {
             }
         }
 
-        // A member that is waiting for a leader makes it worth trying again, whatever ails `listed`.
+        // Prefer a transient failure, such as an election. The request is then retried, even if
+        // `listed` failed permanently.
         let mut failures: Vec<_> = failures.into_iter().flatten().collect();
         let index = failures.iter().position(|it| it.fault == Fault::Unavailable).unwrap_or(0);
         let failure = failures.swap_remove(index);
         Err(if index == 0 { failure } else { failure.about(format!("member {}", members[index])) })
     }
 
-    /// Asks the other members, until one names another leader than `silent`.
+    /// Asks the other members, until one reports a leader that is not `silent`.
     pub(super) async fn find_successor(&self, silent: &Member) -> Leader {
         let members = self.others(silent);
         if members.is_empty() {
@@ -75,7 +77,8 @@ impl Directory {
         }
     }
 
-    /// Learns of new members while `leader` can still tell of them. It never ends.
+    /// Periodically asks `leader` for the members, so that new members are already known when the
+    /// leader fails. Never returns.
     pub(super) async fn refresh<Never>(&self, leader: &Member) -> Never {
         loop {
             sleep(REFRESH_EVERY).await;
@@ -83,13 +86,13 @@ impl Directory {
         }
     }
 
-    /// Asks one member who leads, and notes the members that it lists.
+    /// Asks one member for the leader, and stores the list of members in its answer.
     pub(super) async fn ask(&self, member: &Member) -> Result<Leader, Failure> {
         let request = once(ready(GetMembersRequest::default()));
         let mut replies = pin!(member.call("/pdpb.PD/GetMembers", request).await?);
         let reply = replies.next().await;
         let GetMembersResponse { header, members, leader } = reply
-            .ok_or_else(|| Failure::new(Fault::Disconnected, "ended the call unanswered"))??;
+            .ok_or_else(|| Failure::new(Fault::Disconnected, "ended the call without a reply"))??;
         if let Some(error) = header.error() {
             return Err(Failure::new(Fault::Unavailable, error));
         }
@@ -112,7 +115,7 @@ impl Directory {
     }
 }
 
-/// Questions to some members in turn, round and round, none of which waits for another.
+/// Queries the members round-robin. Queries run concurrently, so a hung query does not block others.
 struct Search<'a> {
     directory: &'a Directory,
     /// Never empty.
@@ -120,29 +123,30 @@ struct Search<'a> {
     first: usize,
     asked: usize,
     next_due: Instant,
-    questions: FuturesUnordered<BoxFuture<'a, Answer>>,
+    queries: FuturesUnordered<BoxFuture<'a, Answer>>,
 }
 
-/// With the index of the member who was asked.
+/// The index of the member that was asked, and its answer.
 type Answer = (usize, Result<Leader, Failure>);
 
 impl<'a> Search<'a> {
     fn new(directory: &'a Directory, members: &'a [Member]) -> Self {
         let first = directory.searches.fetch_add(1, Relaxed) % members.len();
-        let questions = FuturesUnordered::new();
-        Self { directory, members, first, asked: 0, next_due: Instant::now(), questions }
+        let queries = FuturesUnordered::new();
+        Self { directory, members, first, asked: 0, next_due: Instant::now(), queries }
     }
 
-    /// In the first round, each call asks another member at once.
+    /// Waits for the next answer. Until every member has been asked, each call sends a query
+    /// immediately. Further queries are sent every `STAGGER`.
     async fn next_answer(&mut self) -> Answer {
         if self.asked < self.members.len() {
             self.ask_next();
         }
         loop {
-            let has_room = self.questions.len() < MAX_QUESTIONS;
+            let has_capacity = self.queries.len() < MAX_QUERIES;
             tokio::select! {
-                Some(answer) = self.questions.next() => return answer,
-                () = sleep_until(self.next_due), if has_room => self.ask_next(),
+                Some(answer) = self.queries.next() => return answer,
+                () = sleep_until(self.next_due), if has_capacity => self.ask_next(),
             }
         }
     }
@@ -150,7 +154,7 @@ impl<'a> Search<'a> {
     fn ask_next(&mut self) {
         let index = (self.first + self.asked) % self.members.len();
         let (directory, member) = (self.directory, &self.members[index]);
-        self.questions.push(Box::pin(async move { (index, directory.ask(member).await) }));
+        self.queries.push(Box::pin(async move { (index, directory.ask(member).await) }));
         self.asked += 1;
         self.next_due = Instant::now() + STAGGER;
     }

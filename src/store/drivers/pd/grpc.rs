@@ -1,4 +1,4 @@
-//! Calls to one member, each on a connection of its own, and what their failures mean.
+//! Makes gRPC calls to one member, and classifies their failures. Each call has its own connection.
 
 use std::error::Error;
 use std::{fmt, io, iter};
@@ -25,7 +25,7 @@ use crate::store::remote::net::tls::Tls;
 use crate::store::remote::net::{self, Address};
 
 const MAX_REPLY_BYTES: usize = 64 * 1024;
-/// All of a member's URLs are dialled at once.
+/// Limits the URLs of one member, because the store connects to all of them at once.
 const MAX_URLS: usize = 8;
 
 /// How to reach a member of the cluster.
@@ -33,7 +33,8 @@ const MAX_URLS: usize = 8;
 pub(super) struct Member {
     /// Never empty.
     urls: Vec<(Address, Base)>,
-    /// A listed node is one IP address. Any address of an advertised URL will do.
+    /// Whether the user listed this member. A listed server is already resolved to one IP address.
+    /// For an advertised URL, the store tries every address.
     is_listed: bool,
     tls: Option<Tls>,
 }
@@ -44,8 +45,9 @@ impl Member {
         Self { urls: vec![(node.address.clone(), node.config.clone())], is_listed: true, tls }
     }
 
-    /// A member that this one has named, to be reached as securely as this one. `None` if it has no
-    /// usable URL, as when it has joined but not yet started.
+    /// Returns how to reach a member that `self` has reported, with the TLS settings of `self`.
+    ///
+    /// Returns `None` if the member has no usable URL, for example if it has not started yet.
     pub(super) fn peer(&self, named: &messages::Member) -> Option<Self> {
         let scheme = self.scheme();
         let mut urls: Vec<_> =
@@ -58,9 +60,10 @@ impl Member {
         (!urls.is_empty()).then(|| Self { urls, is_listed: false, tls: self.tls.clone() })
     }
 
-    /// Calls the method at `path`. The connection closes once both streams have gone.
+    /// Calls the method at `path`. The connection closes once both streams are dropped.
     ///
-    /// PD sends no headers until it has had a request, so this pends while `requests` is empty.
+    /// PD sends no headers before it has received a request, so this future stays pending until
+    /// `requests` yields one.
     pub(super) async fn call<S, R>(
         &self,
         path: &'static str,
@@ -72,8 +75,9 @@ impl Member {
     {
         let (socket, origin) = self.connect().await?;
         let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(socket));
-        let (mut sender, driver) = handshake.await.map_err(|error| broken(&error))?;
-        let driver = tokio::spawn(driver);
+        let (mut sender, connection) =
+            handshake.await.map_err(|error| transport_failure(&error))?;
+        let connection = tokio::spawn(connection);
 
         let service = service_fn(move |request| {
             let response = sender.send_request(request);
@@ -85,19 +89,20 @@ impl Member {
         let response = grpc.streaming(Request::new(requests), path, ProstCodec::new()).await;
         drop(grpc);
         match response {
-            Ok(response) => Ok(response.into_inner().map_err(|status| failure(&status))),
+            Ok(response) => Ok(response.into_inner().map_err(|status| status_failure(&status))),
             Err(status) if status.source().is_some() => {
-                // If the driver failed, it knows the cause, and the call only that it was cut off.
-                let cause = driver.await.ok().and_then(Result::err);
-                let failure = cause.map_or_else(|| broken(&status), |cause| broken(&cause));
-                // That is all that a member with TLS does about plain text.
+                // Prefer the connection task's error. The call's error does not give the cause.
+                let cause = connection.await.ok().and_then(Result::err);
+                let failure = cause
+                    .map_or_else(|| transport_failure(&status), |cause| transport_failure(&cause));
+                // A server that expects TLS just closes a plain-text connection.
                 Err(if failure.fault == Fault::Disconnected && self.tls.is_none() {
-                    failure.saying("hung up before any reply; check the scheme and the port")
+                    failure.saying("disconnected before replying; check the scheme and the port")
                 } else {
                     failure
                 })
             }
-            Err(status) => Err(failure(&status)),
+            Err(status) => Err(status_failure(&status)),
         }
     }
 
@@ -143,7 +148,7 @@ impl fmt::Display for Member {
     }
 }
 
-/// Keeps a web server's or a proxy's page from being read as messages.
+/// Refuses a response that is not gRPC, such as the error page of a web server or a proxy.
 fn expect_grpc<B>(response: Response<B>) -> Result<Response<B>, Status> {
     let content_type = response.headers().get(CONTENT_TYPE);
     let is_grpc = content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
@@ -157,16 +162,16 @@ fn expect_grpc<B>(response: Response<B>) -> Result<Response<B>, Status> {
     Err(Status::new(code, format!("HTTP {}, without gRPC", response.status())))
 }
 
-fn failure(status: &Status) -> Failure {
-    // Only a status that stands for a failure of the transport has a source.
+fn status_failure(status: &Status) -> Failure {
+    // A status has a source only if the transport failed.
     if status.source().is_some() {
-        return broken(status);
+        return transport_failure(status);
     }
     let what = format!("{} ({:?})", quoted(status.message()), status.code());
     let fault = match status.code() {
         Code::Unimplemented => return not_pd(&format!("it answered {what}")),
         Code::FailedPrecondition => return other_cluster(&what),
-        // tonic's own verdicts on a reply.
+        // tonic reports these codes when it cannot decode a reply, or the reply is too large.
         Code::Internal | Code::OutOfRange => {
             return Failure::bad_reply(format!("sent a malformed reply: {what}"));
         }
@@ -178,8 +183,9 @@ fn failure(status: &Status) -> Failure {
     Failure::new(fault, format!("answered {what}"))
 }
 
-/// Keeps only the root cause: a `Status` prints its sources with `Debug`.
-fn broken(error: &(dyn Error + 'static)) -> Failure {
+/// Converts a transport error. It keeps only the root cause, because a `Status` prints its sources
+/// with `Debug`.
+fn transport_failure(error: &(dyn Error + 'static)) -> Failure {
     let cause = iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
     if cause.downcast_ref().is_some_and(|it: &h2::Error| it.is_library() && it.is_go_away()) {
         return not_pd("it does not speak HTTP/2");

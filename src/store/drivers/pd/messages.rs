@@ -1,4 +1,4 @@
-//! The fields of `pdpb.proto` that are needed, and what replies must hold to be believed.
+//! The fields of `pdpb.proto` that the store uses, and the validation of replies.
 
 use prost::Message;
 
@@ -51,19 +51,20 @@ pub(super) struct TsoResponse {
     header: ResponseHeader,
     #[prost(uint32, tag = 2)]
     count: u32,
-    /// The last of the values.
+    /// The highest value that was granted.
     #[prost(message, required, tag = 3)]
     timestamp: Timestamp,
 }
 
 impl TsoResponse {
-    /// The values, if this answers a request to that cluster for `count`.
+    /// Returns the granted values. Fails unless this is a valid reply from the cluster `cluster_id`
+    /// to a request for `count` values.
     pub(super) fn into_block(self, cluster_id: u64, count: Count) -> Result<Block, Failure> {
         if let Some(error) = self.header.error() {
             return Err(Failure::bad_reply(error));
         }
         self.header.expect_cluster(cluster_id)?;
-        // PD grants a count whole or not at all, so this may be the reply to another request.
+        // PD never grants part of a count, so a mismatch suggests a reply to another request.
         if self.count != count.get() {
             let what = format!("answered with a count of {}, not {count}", self.count);
             return Err(Failure::bad_reply(what));
@@ -111,7 +112,7 @@ pub(super) struct ResponseHeader {
 }
 
 impl ResponseHeader {
-    /// What went wrong, although the status was OK.
+    /// Returns the error in the header. PD reports some errors here, with the gRPC status OK.
     pub(super) fn error(&self) -> Option<String> {
         let Error { kind, message } = &self.error;
         (*kind != 0).then(|| format!("reported an error: {} (type {kind})", quoted(message)))
@@ -135,11 +136,12 @@ struct Error {
 }
 
 pub(super) fn other_cluster(evidence: &str) -> Failure {
-    let what = format!("belongs to another cluster: {evidence}; list the members of one");
+    let what =
+        format!("belongs to another cluster: {evidence}; list the servers of one cluster only");
     Failure::new(Fault::Permanent(ErrorKind::Unsafe), what)
 }
 
-/// A server's text, fit for one line of a log.
+/// Shortens and escapes a server's text, so that it fits on one line of a log.
 pub(super) fn quoted(text: &str) -> String {
     format!("{:?}", format!("{text:.200}"))
 }

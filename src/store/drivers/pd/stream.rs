@@ -1,4 +1,4 @@
-//! The one stream of requests to the leader, and the task that matches its replies to them.
+//! The shared gRPC stream to the leader, and the task that matches replies to requests.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -17,10 +17,11 @@ use crate::store::failure::{Failure, Fault};
 use crate::store::values::Block;
 use crate::util::sync::Mutex;
 
-/// How long the leader may owe a reply before the others are asked whether it still leads.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// How long to wait for the leader's reply before asking the other members for a new leader.
+const LEADER_CHECK_DELAY: Duration = Duration::from_millis(200);
 
-/// A handle on the task, which ends at its first failure or when the last handle has gone.
+/// A handle to the stream's task. The task ends at its first failure, or when the last handle is
+/// dropped.
 #[derive(Clone)]
 pub(super) struct Stream {
     requests: mpsc::UnboundedSender<Request>,
@@ -34,7 +35,7 @@ struct Request {
 }
 
 impl Stream {
-    /// Takes requests at once, and connects in the background.
+    /// Spawns the task. The stream accepts requests immediately, and connects in the background.
     pub(super) fn open(leader: Leader, directory: Arc<Directory>) -> Self {
         let (requests, incoming) = mpsc::unbounded_channel();
         let leader = Arc::new(Mutex::new(leader));
@@ -51,14 +52,14 @@ impl Stream {
         // If the task has ended, this drops `reply`.
         _ = self.requests.send(Request { count, reply });
         receiver.await.unwrap_or_else(|_| {
-            Err(blame(&self.leader, Failure::new(Fault::Disconnected, "the stream was closed")))
+            Err(at_leader(&self.leader, Failure::new(Fault::Disconnected, "the stream was closed")))
         })
     }
 
-    /// Ends the task, as a request has had no reply in `timeout`.
-    pub(super) fn give_up(&self, timeout: Duration) -> Failure {
+    /// Aborts the task after a request has timed out, and returns that request's failure.
+    pub(super) fn abort(&self, timeout: Duration) -> Failure {
         self.task.abort();
-        blame(&self.leader, Failure::timeout("reply", timeout))
+        at_leader(&self.leader, Failure::timeout("reply", timeout))
     }
 }
 
@@ -70,8 +71,8 @@ impl PartialEq for Stream {
 
 struct Task {
     incoming: mpsc::UnboundedReceiver<Request>,
-    /// Oldest first, which is all that ties a reply to its request. So one whose caller has gone
-    /// keeps its place.
+    /// The unanswered requests, oldest first. Replies are matched to requests by order alone, so a
+    /// cancelled request must stay in this queue until its reply arrives.
     sent: VecDeque<Request>,
     leader: Arc<Mutex<Leader>>,
     directory: Arc<Directory>,
@@ -84,10 +85,10 @@ impl Task {
             match self.serve(&leader).await {
                 Ok(Some(successor)) => *self.leader.lock() = successor,
                 Ok(None) => return,
-                Err(failure) => break blame(&self.leader, failure),
+                Err(failure) => break at_leader(&self.leader, failure),
             }
         };
-        // Closed first, so that those who try again open another stream.
+        // Close the channel before failing the requests, so that their retries open a new stream.
         self.incoming.close();
         while let Some(request) = self.incoming.recv().await {
             self.sent.push_back(request);
@@ -97,33 +98,35 @@ impl Task {
         }
     }
 
-    /// Talks to one leader. Returns its successor, or `None` once there is no handle left.
+    /// Sends requests to `leader` until it is replaced, and returns the new leader. Returns `None`
+    /// once every handle is dropped.
     async fn serve(&mut self, leader: &Leader) -> Result<Option<Leader>, Failure> {
         let Self { incoming, sent, directory, .. } = self;
         let Leader { member, cluster_id } = leader;
 
         let (outgoing, mut body) = mpsc::unbounded_channel();
-        // If the connection has failed, `replies` will tell.
+        // A send error can be ignored, because `replies` reports the failed connection.
         let send = |count| _ = outgoing.send(TsoRequest::new(*cluster_id, count));
-        // What an earlier leader left unanswered.
+        // Resend the requests that the previous leader did not answer.
         sent.retain(|request| !request.reply.is_closed());
         sent.iter().for_each(|request| send(request.count));
         let body = stream::poll_fn(move |cx| body.poll_recv(cx));
         let mut replies = pin!(member.call("/pdpb.PD/Tso", body).try_flatten_stream());
 
         let await_successor = || async {
-            sleep(PATIENCE).await;
+            sleep(LEADER_CHECK_DELAY).await;
             Box::pin(directory.find_successor(member)).await
         };
         let mut successor = pin!(await_successor());
         let mut refresh = pin!(directory.refresh(member));
         loop {
             tokio::select! {
-                // A reply that is here already must not be matched with a request that is not.
+                // Read replies first. Otherwise an unsolicited reply could be matched to a request
+                // that was made after the reply arrived.
                 biased;
                 reply = replies.next() => {
                     let ended = || Failure::new(Fault::Disconnected, "ended the stream");
-                    answer(sent, reply.ok_or_else(ended)??, *cluster_id)?;
+                    deliver_reply(sent, reply.ok_or_else(ended)??, *cluster_id)?;
                     successor.set(await_successor());
                 }
                 request = incoming.recv() => {
@@ -138,7 +141,7 @@ impl Task {
     }
 }
 
-fn answer(
+fn deliver_reply(
     sent: &mut VecDeque<Request>,
     reply: TsoResponse,
     cluster_id: u64,
@@ -151,7 +154,8 @@ fn answer(
     Ok(())
 }
 
-/// The leader is often not the node that an error names.
-fn blame(leader: &Mutex<Leader>, failure: Failure) -> Failure {
+/// Adds the leader's address to a failure. The error otherwise names only the listed server, which
+/// is often not the leader.
+fn at_leader(leader: &Mutex<Leader>, failure: Failure) -> Failure {
     failure.about(format!("leader {}", leader.lock().member))
 }
