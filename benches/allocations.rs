@@ -1,7 +1,7 @@
-//! Heap allocations a call, in steady state on one thread.
+//! Counts heap allocations per call, in steady state on one thread.
 //!
-//! This is a program of its own because counting slows whoever allocates, which would flatter the
-//! layer in the timed benchmark.
+//! This is a separate program because counting slows down every allocation. In the timed benchmark,
+//! that would favour the layer over alternatives that allocate more.
 
 mod common;
 

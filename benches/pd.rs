@@ -1,4 +1,4 @@
-//! Prints how many calls a second the layer makes over `store::Pd`, with callers that loop.
+//! Measures calls per second through the layer and `store::Pd`, with callers that call in a loop.
 //!
 //! ```text
 //! cargo bench --features pd --bench pd -- http://127.0.0.1:2379 --callers 64
@@ -18,13 +18,13 @@ const WARM_UP: Duration = Duration::from_millis(300);
 
 #[derive(Parser)]
 struct Args {
-    /// The client URL of a PD that serves nobody else
+    /// The client URL of a PD that has no other clients
     url: String,
     #[arg(long, default_value_t = 64)]
     callers: usize,
     #[arg(long, default_value_t = 2)]
     seconds: u64,
-    /// Cargo passes this
+    /// Ignored; `cargo bench` passes this flag
     #[arg(long, hide = true)]
     bench: bool,
 }

@@ -23,8 +23,8 @@ struct Client {
 }
 
 impl Client {
-    /// Takes a connection out, and puts it back only after the reply. So if this future fails or
-    /// is dropped, the connection closes, and no other request can read that reply.
+    /// Takes a connection from the pool, and returns it only after reading the reply. If this future
+    /// fails or is dropped, the connection closes, so no other request can read that reply.
     async fn allocate(self: Arc<Self>, count: Count) -> Result<Range, BoxError> {
         let idle = self.idle.lock().unwrap().pop();
         let mut stream = match idle {
@@ -51,7 +51,7 @@ async fn main() -> Result<(), BoxError> {
     Ok(())
 }
 
-/// Stands in for your store. A real one makes its counter durable before it answers.
+/// Stands in for your store. A real store makes its counter durable before it answers.
 async fn start_server() -> io::Result<SocketAddr> {
     async fn answer(mut stream: TcpStream) -> io::Result<()> {
         static NEXT: AtomicU64 = AtomicU64::new(1);

@@ -1,4 +1,4 @@
-//! Failures as one line each, with the status 2 for bad arguments and 1 for the rest.
+//! Prints each failure as one line. The exit status is 2 for bad arguments, and otherwise 1.
 
 use std::process::{self, ExitCode};
 
@@ -10,7 +10,7 @@ pub fn parse<Args: Parser>() -> Args {
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => error.to_string(),
     };
-    // A URL in the wrong place is quoted, and may hold a password.
+    // clap quotes a misplaced argument, which may be a URL with a password.
     for word in std::env::args_os().filter_map(|word| word.into_string().ok()) {
         if word.contains("://") {
             text = text.replace(&word, "<URL>");

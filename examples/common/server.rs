@@ -1,5 +1,7 @@
-//! Connections and shutdown. `axum::serve` would keep a client that stalls for ever, and enough of
-//! those use up the process's file descriptors.
+//! An HTTP server with time limits on connections, and graceful shutdown.
+//!
+//! `axum::serve` keeps a stalled connection open indefinitely, so stalled clients can use up the
+//! process's file descriptors.
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -18,15 +20,17 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
-/// How long a connection is kept. Unlike hyper's timeout for headers, this also covers a body that
-/// never ends and a client that never reads.
+/// Limits how long a connection stays open.
+///
+/// Unlike hyper's timeout for headers, this also covers a body that never ends and a client that
+/// never reads.
 #[derive(Clone, Copy)]
 pub struct Lease {
-    /// It takes requests for this long.
+    /// How long the connection accepts requests.
     pub period: Duration,
-    /// Whether a period in which a request was answered earns another.
+    /// Whether the connection gets another period if it answered a request in the last period.
     pub renews: bool,
-    /// Then, or at shutdown, it has this long to finish its last request.
+    /// How long the connection may take to finish its last request, after expiry or at shutdown.
     pub grace: Duration,
 }
 
@@ -38,7 +42,7 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
     Ok(listener)
 }
 
-/// Serves until a signal, and then until the requests under way are answered or another comes.
+/// Serves until the first signal, and then waits for open requests. A second signal ends the wait.
 pub async fn serve(
     mut listener: TcpListener,
     app: Router,
@@ -48,7 +52,7 @@ pub async fn serve(
     let stop = watch::Sender::new(());
     loop {
         tokio::select! {
-            // This `accept` waits out errors, such as having no descriptor left.
+            // axum's `accept` retries after errors, such as running out of file descriptors.
             (stream, _) = Listener::accept(&mut listener) => {
                 tokio::spawn(serve_connection(stream, app.clone(), lease, stop.subscribe()));
             }
@@ -58,7 +62,7 @@ pub async fn serve(
     drop(listener);
     stop.send_replace(());
     tokio::select! {
-        // Connections that are cut off after `grace` have not ended well.
+        // Check the deadline first, so that connections closed after `grace` count as a failure.
         biased;
         () = sleep(lease.grace) => bail!("requests were still open after {:?}", lease.grace),
         () = stop.closed() => Ok(()),
@@ -85,7 +89,7 @@ async fn serve_connection(
         }
     };
     tokio::select! {
-        // A request that has arrived is answered, however late this task runs.
+        // Poll the connection first, so that a request that has already arrived is answered.
         biased;
         _ = &mut connection => return,
         () = expired => {}

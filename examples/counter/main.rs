@@ -1,4 +1,5 @@
-//! An operator's tool: checks, creates or raises the counter of any store.
+//! Checks, creates or raises the counter of any store. The `tower-coalesce` command, described in
+//! `docs/command.md`, does the same and more.
 //!
 //! ```text
 //! cargo run --example counter -- check redis://127.0.0.1:6379 commits
@@ -6,7 +7,7 @@
 //! cargo run --example counter -- raise redis://127.0.0.1:6379 commits 1000000
 //! ```
 //!
-//! Each is safe to repeat. The exit status is 0 if it succeeded, 1 if it failed, and 2 for bad
+//! Each subcommand is safe to repeat. The exit status is 0 on success, 1 on failure, and 2 for bad
 //! arguments.
 
 #[path = "../common/command.rs"]
@@ -23,15 +24,15 @@ use tower_coalesce::store::{Any, Postgres};
 #[derive(Parser)]
 #[command(name = "counter", arg_required_else_help = false)]
 enum Command {
-    /// Fail unless the counter can be reached, and is as safe as a client can tell
+    /// Fail unless the counter can be reached, and the store is configured to keep it
     Check {
         #[command(flatten)]
         counter: Counter,
-        /// Its clients use it as a hybrid counter
+        /// Check it as a hybrid counter; pass this if its clients use it as one
         #[arg(long)]
         hybrid: bool,
     },
-    /// Make the counter, at zero, if it is missing and the store needs that
+    /// Create the counter at zero, if it is missing and the store needs it to exist
     Create(Counter),
     /// Make every later value greater than VALUE; this never lowers the counter
     Raise {
@@ -45,8 +46,8 @@ enum Command {
 
 #[derive(Args)]
 struct Counter {
-    /// redis://…, postgres://…, etcd+http://… or timelock+http://…, with commas between nodes; TLS
-    /// needs --features tls, and pd+http://… needs --features pd
+    /// redis://…, postgres://…, etcd+http://… or timelock+http://…, with commas between servers;
+    /// TLS needs --features tls, and pd+http://… needs --features pd
     url: String,
     /// The store's key, row or namespace
     name: String,

@@ -1,5 +1,5 @@
-//! Timestamps from an etcd cluster, which outlives any one machine. `docs/stores.md` says when they
-//! are safe.
+//! Takes timestamps from an etcd cluster, which survives the loss of any one machine.
+//! `docs/stores.md` says when the timestamps are safe.
 //!
 //! ```text
 //! peers=m1=http://127.0.0.1:12380,m2=http://127.0.0.1:22380,m3=http://127.0.0.1:32380
@@ -25,16 +25,16 @@ use tower_coalesce::{CoalesceLayer, store};
 /// Takes 100 timestamps from etcd at once
 #[derive(Parser)]
 struct Args {
-    /// The client URL of each member, such as http://127.0.0.1:2379; https:// needs --features tls
+    /// The client URL of each server, such as http://127.0.0.1:2379; https:// needs --features tls
     #[arg(required = true)]
     members: Vec<String>,
-    /// The key to overwrite; all keys of a cluster draw from one sequence
+    /// The key to overwrite; all keys of a cluster share one sequence
     #[arg(long, default_value = "timestamps")]
     key: String,
 }
 
 async fn run(args: Args) -> Result<()> {
-    // A service would keep the default, and ride out an election.
+    // Fail quickly here. A service should keep the default, which retries through an election.
     let etcd = store::Etcd::new(&args.members, &args.key)?.retry_for(Duration::ZERO);
     let clock = CoalesceLayer::new().close_on_regression(true).layer(etcd);
 

@@ -1,5 +1,5 @@
-//! Timestamps from PD, the replicated oracle of TiKV and TiDB. `docs/stores.md` says when they are
-//! safe.
+//! Takes timestamps from PD, the replicated oracle of TiKV and TiDB. `docs/stores.md` says when the
+//! timestamps are safe.
 //!
 //! ```text
 //! pd-server --data-dir pd-data --client-urls http://127.0.0.1:2379 --peer-urls http://127.0.0.1:2380 &
@@ -18,14 +18,14 @@ use tower_coalesce::{CoalesceLayer, store};
 /// Takes 100 timestamps from PD at once
 #[derive(Parser)]
 struct Args {
-    /// The client URL of one or more members, such as http://127.0.0.1:2379; https:// needs
+    /// The client URL of one or more servers, such as http://127.0.0.1:2379; https:// needs
     /// --features tls
     #[arg(required = true)]
     members: Vec<String>,
 }
 
 async fn run(args: Args) -> Result<()> {
-    // A service would keep the default, and ride out an election.
+    // Fail quickly here. A service should keep the default, which retries through an election.
     let pd = store::Pd::new(&args.members)?.retry_for(Duration::ZERO);
     pd.check().await?;
     let clock = CoalesceLayer::new().close_on_regression(true).layer(pd);

@@ -1,4 +1,4 @@
-//! Loads a timestamp oracle over HTTP, first directly and then through the layer.
+//! Benchmarks a timestamp oracle over HTTP, first directly and then through the layer.
 //!
 //! ```text
 //! cargo run --release --example timelock
@@ -34,11 +34,11 @@ use tower_coalesce::store::TimeLock;
 
 use server::Lease;
 
-/// A busy client keeps its connection. One that stalls loses it, or the oracle would run out of
-/// descriptors to write its state with.
+/// Keeps busy connections, and closes stalled connections. Otherwise the oracle could run out of
+/// file descriptors, and fail to write its state.
 const LEASE: Lease = Lease { period: Duration::from_secs(5), renews: true, grace: Duration::ZERO };
 
-/// Loads a timestamp oracle over HTTP, first directly and then through tower-coalesce
+/// Benchmarks a timestamp oracle over HTTP, first directly and then through tower-coalesce
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
 struct Cli {
@@ -55,7 +55,7 @@ enum Command {
         /// Address to listen on
         #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8421")]
         listen: SocketAddr,
-        /// Folder for the oracle's state; created if missing
+        /// Directory for the oracle's state; created if missing
         #[arg(long, value_name = "DIR")]
         state: PathBuf,
     },
@@ -69,10 +69,10 @@ struct LoadArgs {
     /// Length of each of the two runs
     #[arg(long, default_value = "3", value_parser = load::parse_seconds)]
     seconds: Duration,
-    /// Base URL of an outside oracle; repeat for each node [default: an embedded oracle]
+    /// Base URL of an external oracle; repeat for each server [default: an embedded oracle]
     #[arg(long)]
     url: Vec<String>,
-    /// Sequence to draw from
+    /// Namespace to take timestamps from
     #[arg(long, default_value = "example")]
     namespace: String,
     /// Bearer token
@@ -85,7 +85,7 @@ async fn main() -> ExitCode {
     let cli: Cli = command::parse();
     command::report(match cli.command {
         Some(Command::Serve { listen, state }) => serve(listen, &state).await,
-        // Returning, unlike dying of the signal, removes the temporary folder.
+        // Handle Ctrl-C, so that the temporary directory is removed.
         None => tokio::select! {
             result = compare(cli.load) => result,
             _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
@@ -93,7 +93,8 @@ async fn main() -> ExitCode {
     })
 }
 
-/// It has nothing to finish at a signal: a bound is on disk before any value below it is given out.
+/// Runs the oracle. It needs no graceful shutdown, because it stores an upper bound on disk before
+/// it grants any value below that bound.
 async fn serve(listen: SocketAddr, state: &Path) -> Result<()> {
     let app = oracle::app(state)?;
     server::serve(server::listen(listen).await?, app, LEASE, stream::pending()).await
@@ -110,7 +111,7 @@ async fn compare(args: LoadArgs) -> Result<()> {
     }
     let timelock = TimeLock::new(&urls, &args.namespace)?.token(&args.token);
 
-    // The default retries ride out an election, but are too slow a way to learn of a wrong URL.
+    // Report a wrong URL quickly. The default retries are long enough to outlast an election.
     timelock.clone().retry_for(Duration::from_millis(100)).oneshot(Count::ONE).await?;
 
     // `TimeLock::new` has refused any URL that holds a password.

@@ -6,10 +6,12 @@ use tower_coalesce::store::Tls;
 
 use super::prints;
 
-/// `NAME.pem` and `NAME.key` for two authorities, `ca` and `stranger`, and for those whom `ca`
-/// signed: `server`, which is `localhost` and not `127.0.0.1`; `client`; and `nameless`.
+/// A directory with `NAME.pem` and `NAME.key` for each test certificate.
 ///
-/// `openssl` makes them, since a crate that did would be built for every example.
+/// `ca` and `stranger` are certificate authorities. `ca` has signed `server`, `client` and
+/// `nameless`. `server` is valid for `localhost`, but not for `127.0.0.1`.
+///
+/// The `openssl` program generates them, because a dev-dependency would be built for every example.
 pub struct Certificates(TempDir);
 
 const EC_KEY: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
@@ -23,7 +25,7 @@ impl Certificates {
         for (name, flags) in [
             ("ca", "-subj /CN=ca".to_owned()),
             ("stranger", "-subj /CN=stranger".to_owned()),
-            // Not the usual hash, on which channel binding depends.
+            // Uses an unusual hash, because channel binding depends on the certificate's hash.
             ("server", format!("{LOCALHOST} -sha384 {leaf}")),
             ("client", format!("-subj /CN=client {leaf}")),
             ("nameless", format!("-subj /O=nameless {leaf}")),
@@ -33,7 +35,7 @@ impl Certificates {
         files
     }
 
-    /// Adds the authority `rsa`, and for each hash a `localhost` that is named after it.
+    /// Adds the authority `rsa`, and for each hash a `localhost` certificate named after the hash.
     pub async fn add_rsa_pss(&self, hashes: &[&str]) {
         self.add("rsa", "-newkey rsa:2048 -subj /CN=rsa").await;
         let signer = "-CA rsa.pem -CAkey rsa.key -sigopt rsa_padding_mode:pss \
@@ -45,7 +47,7 @@ impl Certificates {
 
     /// Adds a certificate without extensions, which `ca` signs.
     pub async fn add_version_1(&self, name: &str, user: &str) {
-        // OpenSSL 3.2 and later have to be asked.
+        // OpenSSL 3.2 and later make a version 1 certificate only with this flag.
         let flag = if self.openssl("version").await.contains("SSL 3.0.") { "" } else { "-x509v1" };
         let signer = "-CA ca.pem -CAkey ca.key -config /dev/null";
         self.add(name, &format!("{EC_KEY} -subj /CN={user} {signer} {flag}")).await;

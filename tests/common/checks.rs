@@ -1,4 +1,4 @@
-//! What is asked of every store.
+//! Assertions and helpers that apply to every store.
 
 use std::fmt::Debug;
 use std::iter;
@@ -14,7 +14,7 @@ use super::{PATIENCE, Proxy, Traffic, until};
 /// The password of every server here. It needs no escaping, so a leak of it is easy to find.
 pub const PASSWORD: &str = "hunter2";
 
-/// Names that would change a query, a command or a JSON body, were they not kept as text.
+/// Names that would change a query, a command or a JSON body, if they were not escaped.
 pub const ODD_NAMES: [&str; 5] =
     ["' OR ''='", "a b\r\nFLUSHALL", r#"\'; DROP TABLE counters; -- ""#, "заказы/注文", "$1 {%s}"];
 
@@ -42,7 +42,7 @@ pub async fn one(store: &impl Store) -> Result<u64, store::Error> {
     Ok(store.clone().oneshot(Count::ONE).await?.first().get())
 }
 
-/// Two clients, with one request in flight and with four.
+/// Returns two coalescers. The first allows one request in flight, and the second allows four.
 pub fn clients<S: Store>([first, second]: [S; 2]) -> [Coalesce; 2] {
     [(first, 1), (second, 4)].map(|(store, in_flight)| {
         let layer = CoalesceLayer::new().close_on_regression(true);
@@ -101,7 +101,8 @@ pub async fn assert_reconnects(proxy: &Proxy, store: impl Store) {
     closed().await;
 }
 
-/// Asserts that callers get past a first node that hangs, though none waits out an attempt.
+/// Asserts that the store fails over from a hung first server, even though every caller's deadline
+/// is shorter than the store's timeout.
 pub async fn serves_impatient_callers(store: impl Store) {
     let clock = CoalesceLayer::new().layer(store);
     let call = || timeout(Duration::from_millis(500), clock.fresh());

@@ -16,7 +16,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// `flags` come last, and so override the others. `{}` in one stands for the member's own URL.
+    /// Starts a cluster. `flags` override the defaults, and `{}` in a flag becomes the server's URL.
     pub async fn start(size: usize, flags: &[&str]) -> Self {
         let folder = tempdir().unwrap();
         let ports: Vec<_> = (0..size).map(|_| [DeadPort::new(), DeadPort::new()]).collect();

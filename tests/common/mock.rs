@@ -1,4 +1,4 @@
-//! Servers that misbehave on cue.
+//! Mock servers that fail in the way that a test chooses.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -10,10 +10,10 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::serve;
 
-/// In a script: never answer.
+/// A scripted reply that makes the server never answer.
 pub const HANG: (u16, &str) = (0, "");
 
-/// Three HTTP nodes that take their replies from one script, and note who was asked.
+/// Three HTTP servers that take their replies from one script, and record which server was asked.
 pub struct Scripted {
     pub urls: Vec<String>,
     asked: Arc<Mutex<Vec<usize>>>,

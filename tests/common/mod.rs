@@ -48,8 +48,8 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 
 /// A loopback port that is reserved for as long as this lives, and refuses connections.
 ///
-/// On Linux a server that is told its number can listen on it, again and again, with no moment at
-/// which another test could take it.
+/// On Linux, a server can still listen on the port, even across restarts. The port stays reserved
+/// throughout, so no other test can take it.
 pub struct DeadPort(tokio::net::TcpSocket);
 
 impl DeadPort {

@@ -16,7 +16,7 @@ pub fn example(name: &'static str) -> Command {
     let mut built = BUILT.lock().unwrap();
     let path = built.entry(name).or_insert_with(|| {
         let mut build = escargot::CargoBuild::new().example(name).all_features().current_release();
-        // Cargo sets these for a test. `ring` watches them, and would be built again and again.
+        // Cargo sets these for a test. `ring` watches them, and would be rebuilt each time.
         for (name, _) in std::env::vars_os() {
             if ["CARGO_MANIFEST_", "CARGO_PKG_"]
                 .iter()

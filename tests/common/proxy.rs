@@ -98,7 +98,7 @@ impl Proxy {
         self.change(|it| it.cut_below = accepted);
     }
 
-    /// Stops forwarding on the open connections, as a firewall does that has forgotten them. New
+    /// Stops forwarding on the open connections, like a firewall that has dropped their state. New
     /// connections work.
     pub fn silence(&self) {
         let accepted = self.connections();

@@ -21,7 +21,7 @@ const NEVER: &str = "600000";
 /// The first value of a range, or a refusal.
 type Answer = Result<u64, StatusCode>;
 
-/// The example, on a TimeLock server that the test plays.
+/// The example, connected to a mock TimeLock server that the test controls.
 struct App {
     process: Process,
     address: String,
@@ -29,7 +29,7 @@ struct App {
 }
 
 impl App {
-    /// No time limit applies but those in `flags`.
+    /// Starts the example with no time limits, except those in `flags`.
     async fn start(flags: &[&str]) -> Self {
         let (mock, mut store) = mock::pair::<u32, Answer>();
         let oracle = async move |count: String| {
@@ -88,7 +88,7 @@ fn grant(request: SendResponse<Answer>, first: u64) {
     request.send_response(Ok(first));
 }
 
-/// `name` leaves out the prefix and the label `name`, which all of the layer's series have.
+/// Returns a metric's value. Pass `name` without the prefix and without the label `name`.
 async fn metric(url: &str, name: &str) -> f64 {
     let (_, text) = get(&format!("{url}/metrics")).await;
     let prefix = match name.split_once('{') {
@@ -183,7 +183,7 @@ async fn timeout_above_or_beneath_is_504() {
 }
 
 #[tokio::test]
-async fn failure_that_may_pass_is_retried_and_another_is_502() {
+async fn transient_failure_is_retried_and_a_permanent_one_is_502() {
     let mut app = App::start(&[]).await;
     let call = app.call();
     for _ in 0..2 {

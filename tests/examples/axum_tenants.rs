@@ -31,14 +31,14 @@ async fn each_tenant_has_a_sequence_of_its_own_and_none_has_the_main_one() {
         }
         assert_eq!(post(&url, "").await, value(2));
 
-        // One series for all, however many tenants there are.
+        // All tenants share one series.
         let (_, metrics) = get(&format!("{url}/metrics")).await;
         assert!(metrics.contains("\ncoalesce_requests_total{name=\"tenants\"} 4\n"), "{metrics}");
     }
 }
 
 #[tokio::test]
-async fn bad_name_is_400_and_takes_no_place() {
+async fn bad_name_is_400_and_does_not_count_as_a_tenant() {
     let (_process, url) = start(&["--max-tenants", "1"]).await;
     for name in [&*"a".repeat(65), "a.b", "..%2Fa", "a%20b", "a%00", "%C3%A9"] {
         let (status, body) = tenant(&url, name).await;
@@ -65,7 +65,8 @@ async fn tenants_beyond_the_limit_are_403_and_never_reach_the_store() {
     assert_eq!(bounds.matches("timestamps-tenant-t").count(), 3, "{bounds}");
 }
 
-/// An oracle that always grants 1, and never answers the tenant `slow`. It tells when that asks.
+/// An oracle that always grants 1, and never answers the tenant `slow`. The `Notify` fires when
+/// that tenant sends a request.
 async fn stuck_oracle() -> (String, Arc<Notify>) {
     let asked = Arc::new(Notify::new());
     let shared = asked.clone();

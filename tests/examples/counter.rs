@@ -54,7 +54,7 @@ async fn redis_is_raised_exactly_and_never_lowered() {
     let site = Site::new();
     let (_server, url) = (site.start(DURABLE).await, &*site.url());
     prints(&mut counter(&["check", url, "a"])).await;
-    // No double holds it.
+    // An `f64` cannot represent this number.
     let high = "9007199254740993";
     for value in [high, high, "5"] {
         let said = prints(&mut counter(&["raise", url, "a", value])).await;

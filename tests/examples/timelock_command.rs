@@ -83,7 +83,7 @@ async fn bad_option_or_unreachable_url_gets_one_line() {
 }
 
 #[tokio::test]
-async fn load_run_passes_over_a_dead_node_and_sends_its_namespace_and_token() {
+async fn load_run_skips_a_dead_server_and_sends_its_namespace_and_token() {
     let state = tempdir().unwrap();
     let check_token = async |request: Request| {
         assert_eq!(request.headers()["authorization"], "Bearer secret");
@@ -160,7 +160,7 @@ async fn oracle_closes_stalled_connections_and_keeps_a_busy_one() {
     };
     ask().await;
 
-    // They stop before the head, within it, before the body, and after a whole request.
+    // The clients stall before the head, within it, before the body, and after a whole request.
     let lengths = [0, 20, REQUEST.len() - 1, REQUEST.len()].into_iter().cycle();
     let stalled = join_all(lengths.take(256).map(async |length| {
         let mut stream = connect().await;
@@ -178,7 +178,7 @@ async fn oracle_closes_stalled_connections_and_keeps_a_busy_one() {
     assert_eq!(post(&format!("{url}/tl/ts1/new"), "").await, (200, "1".into()));
 }
 
-/// Asks for a value while every write of the state meets a full disk, and then after it has room.
+/// Requests a value while the state's disk is full, and again after the disk has space.
 #[cfg(target_os = "linux")]
 async fn ask_through_a_full_disk(state: &Path, url: &str) {
     let draft = state.join("bounds.tmp");

@@ -40,7 +40,7 @@ async fn endpoints_share_a_sequence_for_each_namespace_and_cap_the_count() {
 }
 
 #[tokio::test]
-async fn store_checks_it_verifies_its_height_and_keeps_its_sequences_apart() {
+async fn store_checks_it_verifies_raise_to_and_keeps_its_sequences_apart() {
     let (_state, url) = start().await;
     let store = TimeLock::new([&url], "a").unwrap();
     let next = async |store: &TimeLock| store.clone().oneshot(Count::ONE).await.unwrap().first();
@@ -87,7 +87,7 @@ async fn failed_write_fails_the_request_and_gives_nothing_out() {
     assert_eq!(json(post(&url, "").await), 1);
 }
 
-/// Released state must always open: never change this text.
+/// A state file from a released version, which every later version must open. Never change it.
 const VERSION_1: &str =
     r#"{"version":1,"bounds":{"a":1000005,"b":9223372036854775806},"crc32":4209202765}"#;
 

@@ -1,4 +1,4 @@
-//! Finding the leader, and the next one.
+//! Finding the leader, and failing over to a new leader.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -37,9 +37,9 @@ async fn first_listed_member_may_be_frozen() {
 }
 
 #[tokio::test]
-async fn hung_question_is_asked_again_beside_it() {
+async fn hung_query_is_repeated_in_parallel() {
     let cluster = StandIn::start(1);
-    cluster.change(|it| it.members[0].hangs = 2);
+    cluster.change(|it| it.members[0].queries_to_hang = 2);
     assert_eq!(one(&client(&cluster.urls)).await, START + 1);
     cluster.until("only the stream is left", |it| it.members[0].connections == 1).await;
 }
@@ -49,9 +49,9 @@ async fn concurrent_requests_share_one_search_and_one_stream() {
     let cluster = StandIn::start(1);
     let pd = client(&cluster.urls);
     try_join_all((0..200).map(|_| take(&pd, 1))).await.unwrap();
-    // A slow answer is asked for again, up to 32 times.
-    let (questions, streams) = cluster.read(|it| (it.members[0].questions, it.members[0].streams));
-    assert!(questions <= 32 && streams == 1, "{questions} questions, {streams} streams");
+    // On a slow machine the store repeats its query, up to 32 times.
+    let (queries, streams) = cluster.read(|it| (it.members[0].queries, it.members[0].streams));
+    assert!(queries <= 32 && streams == 1, "{queries} queries, {streams} streams");
 }
 
 #[tokio::test]
@@ -73,20 +73,20 @@ async fn refusal_of_a_follower_is_reported_with_its_address() {
 }
 
 #[tokio::test]
-async fn dead_leader_that_is_still_named_is_waited_out() {
+async fn request_retries_while_a_dead_leader_is_still_reported() {
     let mut cluster = StandIn::start(3);
-    // The one that dies is the only one that is listed.
+    // Only the member that will be killed is listed.
     let pd = client([&cluster.urls[0]]);
     one(&pd).await;
     cluster.kill(0).await;
     assert_fails(take(&pd, 1).await, ErrorKind::Unavailable, "cannot connect");
 
-    let asked = cluster.read(|it| it.members[1].questions);
+    let asked = cluster.read(|it| it.members[1].queries);
     let request = tokio::spawn(take(&pd.retry_for(PATIENCE), 1));
-    cluster.until("it has asked again", |it| it.members[1].questions > asked + 1).await;
-    cluster.change(|it| it.members.iter_mut().for_each(|member| member.names = None));
-    let asked = cluster.read(|it| it.members[1].questions);
-    cluster.until("it has heard of no leader", |it| it.members[1].questions > asked + 1).await;
+    cluster.until("it has asked again", |it| it.members[1].queries > asked + 1).await;
+    cluster.change(|it| it.members.iter_mut().for_each(|member| member.reported_leader = None));
+    let asked = cluster.read(|it| it.members[1].queries);
+    cluster.until("it has heard of no leader", |it| it.members[1].queries > asked + 1).await;
     cluster.change(|it| it.elect(2));
     assert_eq!(request.await.unwrap().unwrap().last().get(), START + 2);
 }
@@ -97,27 +97,27 @@ async fn election_is_reported_rather_than_the_dead_member() {
     let pd = client([&cluster.urls[0]]);
     one(&pd).await;
     cluster.kill(0).await;
-    cluster.change(|it| it.members[1].names = None);
+    cluster.change(|it| it.members[1].reported_leader = None);
     let survivor = cluster.urls[1].trim_start_matches("http://");
     let cause = format!("member {survivor}: knows no leader");
     assert_fails(take(&pd, 1).await, ErrorKind::Unavailable, &cause);
 }
 
 #[tokio::test]
-async fn frozen_leader_is_left_without_a_timeout_while_questions_hang() {
+async fn frozen_leader_is_replaced_without_a_timeout_while_queries_hang() {
     let cluster = StandIn::start(3);
     let pd = client([&cluster.urls[0]]);
     one(&pd).await;
     cluster.change(|it| it.freeze(0));
     let requests = tokio::spawn(try_join_all([2, 3].map(|count| take(&pd, count))));
     cluster
-        .until("the survivors were asked", |it| it.members[1..].iter().all(|m| m.questions > 0))
+        .until("the survivors were asked", |it| it.members[1..].iter().all(|m| m.queries > 0))
         .await;
 
     cluster.change(|it| {
         it.elect(2);
-        it.members[1].hangs = usize::MAX;
-        it.members[2].hangs = 2;
+        it.members[1].queries_to_hang = usize::MAX;
+        it.members[2].queries_to_hang = 2;
     });
     let ranges = requests.await.unwrap().unwrap();
     assert_eq!([0, 1].map(|i| ranges[i].last().get()), [START + 3, START + 6]);
@@ -125,7 +125,7 @@ async fn frozen_leader_is_left_without_a_timeout_while_questions_hang() {
 }
 
 #[tokio::test]
-async fn callers_with_a_short_deadline_leave_a_frozen_leader_too() {
+async fn callers_with_a_short_deadline_also_fail_over_from_a_frozen_leader() {
     let cluster = StandIn::start(2);
     let pd = client([&cluster.urls[0]]);
     one(&pd).await;
@@ -144,21 +144,21 @@ async fn slow_leader_is_kept_while_the_others_name_it() {
     one(&pd).await;
     cluster.change(|it| it.members[0].is_silent = true);
     let request = tokio::spawn(take(&pd, 1));
-    cluster.until("the other was asked", |it| it.members[1].questions > 2).await;
+    cluster.until("the other was asked", |it| it.members[1].queries > 2).await;
     cluster.change(|it| it.members[0].is_silent = false);
     assert_eq!(request.await.unwrap().unwrap().last().get(), START + 2);
     assert_eq!(cluster.read(|it| it.members[0].streams), 1);
 }
 
 #[tokio::test]
-async fn listed_member_that_names_an_old_leader_for_ever_is_passed_by() {
+async fn listed_member_that_keeps_reporting_an_old_leader_is_skipped() {
     let mut cluster = StandIn::start(3);
     let pd = client([&cluster.urls[1]]).retry_for(PATIENCE);
     one(&pd).await;
     cluster.kill(0).await;
     cluster.change(|it| {
         it.elect(2);
-        it.members[1].names = Some(0);
+        it.members[1].reported_leader = Some(0);
     });
     assert_eq!(one(&pd).await, START + 2);
 }
@@ -170,14 +170,14 @@ async fn member_that_joined_later_is_known_when_the_leader_dies() {
     let pd = client([&cluster.urls[0]]);
     one(&pd).await;
     cluster.until("the search is over", |it| it.members[0].connections == 1).await;
-    let asked = cluster.read(|it| it.members[0].questions);
+    let asked = cluster.read(|it| it.members[0].queries);
     cluster.change(|it| it.members[1].urls.push(cluster.urls[1].clone()));
 
     time::pause();
     time::advance(Duration::from_secs(61)).await;
     time::resume();
     let has_read_the_answer = |it: &crate::stand_in::State| {
-        it.members[0].questions > asked && it.members[0].connections == 1
+        it.members[0].queries > asked && it.members[0].connections == 1
     };
     cluster.until("it has asked again", has_read_the_answer).await;
     cluster.kill(0).await;

@@ -1,5 +1,5 @@
-//! `store::Pd` against a stand-in, which does on cue what real members do. `tests/pd_cluster` has
-//! real ones.
+//! `store::Pd` against a simulated cluster that each test controls. `tests/pd_cluster` uses real
+//! servers.
 
 #[path = "../common/mod.rs"]
 mod common;

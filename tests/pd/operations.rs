@@ -1,4 +1,4 @@
-//! What all stores have, and the example.
+//! The operations that all stores have, and the `pd` example.
 
 use std::time::Duration;
 

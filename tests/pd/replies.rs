@@ -1,4 +1,4 @@
-//! Replies that must not be believed, and servers that are not PD.
+//! Invalid replies, and servers that are not PD.
 
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
@@ -123,7 +123,7 @@ async fn member_of_another_cluster_never_serves() {
 }
 
 #[tokio::test]
-async fn cluster_that_was_made_anew_is_refused() {
+async fn recreated_cluster_is_refused() {
     let cluster = StandIn::start(1);
     let pd = client(&cluster.urls).retry_for(PATIENCE * 2);
     one(&pd).await;
@@ -154,7 +154,7 @@ async fn server_of_another_protocol_is_not_pd() {
 }
 
 #[tokio::test]
-async fn web_server_is_not_pd_and_a_proxys_error_may_pass() {
+async fn web_server_is_not_pd_and_a_proxys_error_is_transient() {
     for (status, kind) in [(200, Config), (404, Config), (403, Denied), (503, Unavailable)] {
         let (listener, url) = listen().await;
         let page = service_fn(move |_| async move {

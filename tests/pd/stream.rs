@@ -1,4 +1,4 @@
-//! The one stream: each reply reaches its own request, whatever becomes of the others.
+//! The shared stream. Each reply must reach its own request, even if others fail or are cancelled.
 
 use std::time::Duration;
 
@@ -39,11 +39,12 @@ async fn large_count_is_cut_before_it_is_sent() {
 }
 
 #[tokio::test]
-async fn dropped_requests_keep_their_places() {
+async fn dropped_requests_keep_their_positions() {
     let cluster = StandIn::start(1);
     let pd = client(&cluster.urls);
     cluster.change(|it| it.members[0].is_silent = true);
-    // More are dropped than a store finishes in the background. Equal counts hide a mix-up from it.
+    // Drop more requests than a store finishes in the background. Their counts are equal, so the
+    // store cannot detect a mismatched reply by its count.
     let mut kept = Vec::new();
     for number in 1..=100 {
         let request = send(&cluster, &pd, 1).await;
@@ -90,7 +91,7 @@ async fn requests_that_a_stream_leaves_unanswered_are_sent_again() {
 }
 
 #[tokio::test]
-async fn silent_stream_is_given_up_after_the_timeout() {
+async fn silent_stream_is_closed_after_the_timeout() {
     let cluster = StandIn::start(2);
     let pd = client([&cluster.urls[1]]);
     one(&pd).await;
@@ -118,7 +119,7 @@ async fn stream_closes_with_the_last_clone() {
 }
 
 #[test]
-fn stream_is_replaced_when_its_runtime_ends_or_rests() {
+fn stream_is_replaced_when_its_runtime_ends_or_is_idle() {
     let server = Runtime::new().unwrap();
     let cluster = server.block_on(async { StandIn::start(1) });
     let pd = client(&cluster.urls);

@@ -1,4 +1,4 @@
-//! Two clients under load, while the leader goes away in each of four ways.
+//! Two clients under load, while the leader is lost in each of four ways.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
@@ -29,15 +29,15 @@ enum Fault {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_call_fails_with_one_request_in_flight() {
-    rides_out_every_fault(1).await;
+    survives_every_fault(1).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_call_fails_with_four_requests_in_flight() {
-    rides_out_every_fault(4).await;
+    survives_every_fault(4).await;
 }
 
-async fn rides_out_every_fault(in_flight: usize) {
+async fn survives_every_fault(in_flight: usize) {
     let mut cluster = Cluster::start(3).await;
     let (_, body) = get(&format!("{}/pd/api/v1/cluster", cluster.urls[0])).await;
     let id = serde_json::from_str::<Value>(&body).unwrap()["id"].as_u64().unwrap();
@@ -45,7 +45,7 @@ async fn rides_out_every_fault(in_flight: usize) {
 
     for fault in [Fault::Resign, Fault::Stop, Fault::Kill, Fault::Freeze] {
         let old = cluster.leader().await;
-        // The second knows of the others only through the member that is about to fail.
+        // The second client lists only the member that is about to fail.
         let lists = [&cluster.urls[..], &cluster.urls[old..=old]];
         let clients = lists.map(|urls| layer.layer(Pd::new(urls).unwrap()));
         let traffic = Traffic::start(&clients);
@@ -78,7 +78,7 @@ async fn rides_out_every_fault(in_flight: usize) {
 
         match fault {
             Fault::Resign => {}
-            // It wakes with requests in its socket, and may think that it still leads.
+            // The member resumes with requests in its socket, and may think that it still leads.
             Fault::Freeze => member.signal("CONT").await,
             Fault::Stop | Fault::Kill => {
                 cluster.members[old].take().unwrap().ended().await;
@@ -91,7 +91,7 @@ async fn rides_out_every_fault(in_flight: usize) {
     }
 }
 
-/// The call queues behind those that met the fault.
+/// Returns when a new call is served. That call queues behind the calls that the fault delayed.
 async fn served_at(client: &Coalesce) -> Instant {
     client.fresh().await.unwrap();
     Instant::now()

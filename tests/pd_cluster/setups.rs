@@ -1,4 +1,4 @@
-//! Ways to list and to secure a cluster, and mistakes in them.
+//! Correct and incorrect lists of URLs, and TLS settings.
 
 use std::time::{Duration, SystemTime};
 
@@ -32,7 +32,7 @@ async fn follower_alone_may_be_listed_and_the_first_member_may_be_down() {
 }
 
 #[tokio::test]
-async fn mutual_tls_works_through_a_change_of_leader_and_refusals_are_told() {
+async fn mutual_tls_works_through_a_change_of_leader_and_refusals_are_reported() {
     let certificates = Certificates::new().await;
     let mut cluster = Cluster::start_with_tls(3, &certificates).await;
     let pd = Pd::new(&cluster.urls).unwrap();
@@ -46,7 +46,7 @@ async fn mutual_tls_works_through_a_change_of_leader_and_refusals_are_told() {
     let pd = pd.tls(certificates.presenting("client"));
     pd.check().await.unwrap();
     let mut last = one(&pd).await;
-    // One of them is the leader.
+    // One of the three members is the leader.
     for index in 0..3 {
         cluster.members[index].take().unwrap().stop("TERM").await;
         let value = one(&pd).await;

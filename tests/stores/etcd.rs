@@ -71,7 +71,7 @@ async fn expired_token_is_renewed_and_a_wrong_password_fails_at_once() {
 
     let traffic = traffic([(); 2].map(|()| root().retry_for(Duration::ZERO)));
     traffic.flows().await;
-    // This one is younger than the clients' tokens, so they expire no later.
+    // This token is newer than the clients' tokens, so theirs have expired once it has.
     let login = format!(r#"{{"name":"root","password":"{PASSWORD}"}}"#);
     let token = cluster.call(0, "auth/authenticate", &login).await["token"].take();
     let url = format!("{}/v3/kv/put", cluster.urls[0]);

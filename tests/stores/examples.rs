@@ -41,7 +41,7 @@ async fn transport_written_by_hand_prints_its_timestamps() {
 #[tokio::test]
 async fn bad_or_unreachable_url_gets_one_prompt_line() {
     let dead = DeadPort::new();
-    // After a retry, the number of the attempt would follow the port.
+    // This also shows that there was no retry, which would add the attempt's number after the port.
     let unreachable = format!("127.0.0.1:{}: cannot connect", dead.number());
     for (name, url, cause) in [
         ("redis", dead.url("redis"), &*unreachable),

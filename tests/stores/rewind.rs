@@ -11,7 +11,8 @@ use crate::common::checks::clients;
 use crate::common::redis::{Site, VOLATILE};
 use crate::common::{PATIENCE, until};
 
-/// Calls until it has been refused 200 times, which would carry an open layer past its mark.
+/// Calls until 200 calls have failed. If the coalescer had not closed, that many requests would
+/// take the counter past its high-water mark.
 async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, seen: &RefCell<HashSet<Timestamp>>) {
     let mut refusals = 0;
     while refusals < 200 {
@@ -27,7 +28,7 @@ async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, seen: &RefCell<HashSet<T
                 refusals += 1;
             }
         }
-        // Callers who drift apart make requests overlap.
+        // Vary the callers' timing, so that requests overlap.
         let turns = seen.borrow().len() % 7;
         for _ in 0..turns {
             tokio::task::yield_now().await;

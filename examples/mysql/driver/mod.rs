@@ -60,7 +60,7 @@ impl Driver for MySql {
     async fn advance(&self, count: Count) -> Result<Range<i64>, Error> {
         let reply = self.pool.run(ADVANCE, (i64::from(count.get()), &self.name)).await?;
         // A trigger that inserts a row hides the new value, and a warning can mean that the server
-        // stored another value than it reported.
+        // stored a different value than it reported.
         let last = reply.last_insert_id.filter(|_| reply.changed_rows == 1 && reply.warnings == 0);
         let Some(last) = last.and_then(|last| i64::try_from(last).ok()) else {
             self.current().await?; // Reports a missing row.
@@ -107,7 +107,7 @@ impl Driver for MySql {
     async fn raise_to(&self, value: i64) -> Result<(), Error> {
         let raise = "UPDATE counters SET last = GREATEST(last, ?) WHERE name = ?";
         self.pool.run(raise, (value, &self.name)).await?;
-        // The reply does not tell a missing row from a row that was already high enough.
+        // The reply does not distinguish a missing row from a row that was already high enough.
         if self.current().await? < value {
             return Err(Error::new(ErrorKind::BadCounter, "the update did not raise the row"));
         }
@@ -123,7 +123,7 @@ impl Driver for MySql {
     }
 }
 
-/// Leaves out the pool, which holds the password.
+/// Omits the pool, which holds the password.
 impl fmt::Debug for MySql {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MySql").field("name", &self.name).finish_non_exhaustive()

@@ -1,7 +1,7 @@
 //! A few connections, which all sequences share.
 //!
 //! `mysql_async::Pool` is not used, because it cleans up a dropped connection without a timeout.
-//! A connection that has stopped answering would keep its place in that pool indefinitely.
+//! A connection that has stopped answering would occupy a slot in that pool indefinitely.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

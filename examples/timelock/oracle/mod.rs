@@ -1,6 +1,6 @@
-//! A single-node timestamp oracle that speaks TimeLock's timestamp endpoints.
+//! A timestamp oracle on one server, which implements TimeLock's timestamp endpoints.
 //!
-//! It requires a bearer token, as TimeLock does, but accepts any.
+//! It requires a bearer token, as TimeLock does, but accepts any token.
 
 mod sequences;
 mod state;
@@ -21,7 +21,8 @@ use sequences::{Refusal, Sequences};
 
 type Oracle = State<Arc<Mutex<Sequences>>>;
 
-/// Holds the folder `state` until the router and its clones are dropped.
+/// Returns the oracle's routes. The directory `state` stays locked until the router and its clones
+/// are dropped.
 pub fn app(state: &FilePath) -> anyhow::Result<Router> {
     Ok(Router::new()
         .route("/tl/t2/{namespace}", post(range))
@@ -55,8 +56,8 @@ async fn older_range(
     Ok(Json(json!({ "inclusiveLower": first, "inclusiveUpper": last })))
 }
 
-/// Blocks on the disk once in a million values. A server with other duties would move that write
-/// to `spawn_blocking`.
+/// Blocks on a disk write once for every million values. A server that has other work should move
+/// that write to `spawn_blocking`.
 fn allocate(oracle: &Oracle, namespace: &str, count: i32) -> Result<(i64, i64), Refusal> {
     let range = oracle.lock().expect("allocation does not panic").allocate(namespace, count)?;
     Ok(range.into_inner())

@@ -1,4 +1,4 @@
-//! Counters in memory, each kept below a bound on disk.
+//! Counters in memory. Each counter stays at or below an upper bound that is stored on disk.
 
 use std::collections::HashMap;
 use std::io;
@@ -9,7 +9,7 @@ use super::state::State;
 
 const MAX_COUNT: i32 = 10_000;
 const MAX_NAMESPACES: usize = 500;
-/// Every write of the state holds every name, so long ones would slow all namespaces.
+/// Every write of the state includes every name, so long names would slow down all namespaces.
 const MAX_NAME_BYTES: usize = 1024;
 /// How far ahead of the counter a bound is stored. A restart skips at most this many values.
 const HEADROOM: i64 = 1_000_000;

@@ -1,9 +1,9 @@
-//! The oracle's folder, which holds two files.
+//! The oracle's state directory, which holds two files.
 //!
 //! - `bounds.json` is `{"version":1,"bounds":{"<namespace>":<bound>},"crc32":<n>}`. No value above a
 //!   bound has been given out. The checksum is over `bounds` as compact JSON with sorted keys.
 //! - `lock` is locked while an oracle runs. It is empty until `bounds.json` is first written, which
-//!   tells a new folder from one that has lost its state.
+//!   distinguishes a new directory from a directory that has lost its state.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -64,9 +64,9 @@ impl State {
         &self.bounds
     }
 
-    /// The new bound is on disk before it takes effect.
+    /// Writes a new bound to disk. The bound takes effect only if the write succeeds.
     ///
-    /// The first of a run of failures is reported on standard error.
+    /// Of several failures in a row, only the first is printed to standard error.
     pub fn store(&mut self, namespace: &str, bound: i64) -> io::Result<()> {
         let mut bounds = self.bounds.clone();
         bounds.insert(namespace.to_owned(), bound);

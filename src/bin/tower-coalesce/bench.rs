@@ -12,7 +12,7 @@ use crate::load::{self, Plan};
 use crate::store;
 
 pub async fn run(args: Bench) -> Result<String> {
-    // Returning, unlike dying of the signal, removes the temporary directory.
+    // Handle Ctrl-C, so that the temporary directory is removed.
     tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
@@ -24,7 +24,7 @@ async fn open_and_compare(args: &Bench) -> Result<String> {
     let (name, callers) = (args.name.as_deref().unwrap_or("bench"), args.callers);
     if let Some(url) = &args.url {
         let store = store::open(url, name, &args.options)?;
-        // The default retries outlast a failover, but are too slow a way to learn of a wrong URL.
+        // Report a wrong URL quickly. The default retries are long enough to outlast a failover.
         store.clone().retry_for(Duration::ZERO).oneshot(Count::ONE).await?;
         eprintln!("{callers} callers; this uses up values of the counter {name:?}");
         return compare(store, args, store::has_scheme(url, "sqlite:")).await;

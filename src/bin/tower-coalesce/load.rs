@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_coalesce::{CoalesceLayer, Count, Range, Timestamp};
 
-/// Callers hand in their samples this many at a time, to keep off each other's lock.
+/// Each caller records this many samples at a time, to reduce contention on the locks.
 const SAMPLES_PER_LOCK: usize = 256;
 
 pub struct Plan {

@@ -30,9 +30,9 @@ pub fn open(url: &str, name: &str, options: &StoreOptions) -> Result<Any> {
     #[cfg(feature = "timelock")]
     if let Some(token) = std::env::var_os("COALESCE_TOKEN").filter(|_| has_scheme(url, "timelock+"))
     {
-        let nodes = url.split(',').map(str::trim).filter(|node| !node.is_empty());
-        let nodes = nodes.map(|node| without_prefix(node, "timelock+").unwrap_or(node));
-        let timelock = tower_coalesce::store::TimeLock::new(nodes, name)?;
+        let servers = url.split(',').map(str::trim).filter(|server| !server.is_empty());
+        let servers = servers.map(|server| without_prefix(server, "timelock+").unwrap_or(server));
+        let timelock = tower_coalesce::store::TimeLock::new(servers, name)?;
         store = timelock.token(token.to_string_lossy().trim()).into();
     }
     Ok(store.hybrid(options.hybrid)?)

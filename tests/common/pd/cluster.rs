@@ -26,7 +26,7 @@ impl Cluster {
         cluster
     }
 
-    /// Its members demand client certificates, also of each other.
+    /// Starts a cluster that requires client certificates, including between its members.
     pub async fn start_with_tls(size: usize, certificates: &Certificates) -> Self {
         let [ca, cert, key] =
             ["ca.pem", "server.pem", "server.key"].map(|it| certificates.path(it));
@@ -39,7 +39,7 @@ impl Cluster {
 
     fn launch(size: usize, origin: &str, config: &str) -> Self {
         let folder = tempdir().unwrap();
-        // Some versions report their use by default.
+        // Some versions send telemetry by default.
         let config = format!("[dashboard]\nenable-telemetry = false\n{config}");
         fs::write(folder.path().join("pd.toml"), config).unwrap();
         let ports: Vec<_> = (0..size).map(|_| [DeadPort::new(), DeadPort::new()]).collect();
@@ -73,7 +73,7 @@ impl Cluster {
         }
     }
 
-    /// All members must be up.
+    /// Returns the leader's index. All members must be up.
     pub async fn leader(&self) -> usize {
         let mut leader = None;
         until("a member leads", async || {

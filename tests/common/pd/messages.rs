@@ -36,7 +36,7 @@ pub struct Member {
     pub client_urls: Vec<String>,
 }
 
-/// A request, or with a timestamp its reply.
+/// A request or a reply. Only a reply has a timestamp.
 #[derive(Clone, Message)]
 pub struct Tso {
     #[prost(message, optional, tag = 1)]

@@ -13,12 +13,12 @@ use tower_coalesce::{Count, Range};
 
 use super::PATIENCE;
 
-/// A store that tries each node once, and never times out. So no test passes by waiting.
+/// A store that tries each server once and never times out, so that no test can pass by waiting.
 pub fn client(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Pd {
     Pd::new(urls).unwrap().retry_for(Duration::ZERO).timeout(PATIENCE * 100)
 }
 
-/// The request leaves when this is first polled.
+/// Requests `count` values. The request is sent when the future is first polled.
 pub fn take(pd: &Pd, count: u32) -> impl Future<Output = Result<Range, Error>> + use<> {
     let reply = pd.clone().oneshot(Count::new(count).unwrap());
     async { timeout(PATIENCE, reply).await.expect("the request hangs") }

@@ -1,4 +1,4 @@
-//! A cluster in this process. A test changes its [`State`], and its members act on that.
+//! A simulated PD cluster in this process. A test controls the members by changing the [`State`].
 
 mod server;
 
@@ -14,36 +14,36 @@ use crate::common::PATIENCE;
 use crate::common::pd::messages::{Members, Tso};
 
 pub const PHYSICAL: i64 = 1_800_000_000_000;
-/// The cluster's first value is one more.
+/// The cluster's first value is `START + 1`.
 pub const START: u64 = (PHYSICAL as u64) << 18;
 
 #[derive(Default)]
 pub struct State {
     pub id: u64,
-    /// Who grants values.
+    /// The index of the member that grants values.
     pub leader: Option<usize>,
     pub logical: i64,
     pub members: Vec<Member>,
-    /// Changes each reply, or makes several of it, or none.
+    /// Replaces each reply with any number of replies.
     pub edit_tso: Option<fn(Tso) -> Vec<Tso>>,
     pub edit_members: Option<fn(&mut Members)>,
 }
 
 #[derive(Default)]
 pub struct Member {
-    /// What it advertises. Without any, it is not listed as a member.
+    /// The URLs that the member advertises. A member without URLs is omitted from `GetMembers`.
     pub urls: Vec<String>,
-    /// Whom it takes for the leader.
-    pub names: Option<usize>,
-    /// Reads requests for timestamps, and answers them only once this is off again.
+    /// The index of the member that this member reports as the leader.
+    pub reported_leader: Option<usize>,
+    /// While this is set, the member reads timestamp requests but delays its replies.
     pub is_silent: bool,
     /// How many of the next calls of `GetMembers` are never answered.
-    pub hangs: usize,
-    /// Ends the next stream that owes a reply. The status may be OK.
+    pub queries_to_hang: usize,
+    /// Ends the next stream that has an unanswered request with this status, which may be OK.
     pub ends_with: Option<Status>,
 
     pub connections: usize,
-    pub questions: usize,
+    pub queries: usize,
     pub streams: usize,
     /// The count of each request that it has read.
     pub requests: Vec<u32>,
@@ -52,12 +52,12 @@ pub struct Member {
 impl State {
     pub fn elect(&mut self, leader: usize) {
         self.leader = Some(leader);
-        self.members.iter_mut().for_each(|member| member.names = Some(leader));
+        self.members.iter_mut().for_each(|member| member.reported_leader = Some(leader));
     }
 
     pub fn freeze(&mut self, member: usize) {
         self.members[member].is_silent = true;
-        self.members[member].hangs = usize::MAX;
+        self.members[member].queries_to_hang = usize::MAX;
     }
 }
 
@@ -102,7 +102,7 @@ impl StandIn {
         assert!(result.is_ok(), "timed out until {what}");
     }
 
-    /// Closes a member's port and connections. The others go on naming whom they did.
+    /// Closes a member's port and connections. The other members keep reporting the same leader.
     pub async fn kill(&mut self, member: usize) {
         self.servers[member].kill().await;
     }

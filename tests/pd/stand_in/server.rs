@@ -1,4 +1,4 @@
-//! One member's port, and its two methods.
+//! One simulated member: its listener, and the gRPC methods `GetMembers` and `Tso`.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -29,7 +29,7 @@ pub trait Io: AsyncRead + AsyncWrite + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
 
-/// Shakes hands, if there is TLS.
+/// Performs the TLS handshake, if the cluster uses TLS.
 pub type Acceptor =
     Arc<dyn Fn(TcpStream) -> BoxFuture<'static, io::Result<Pin<Box<dyn Io>>>> + Send + Sync>;
 
@@ -109,12 +109,12 @@ impl Me {
     async fn get_members(self) -> Result<Response<Members>, Status> {
         let reply = self.change(|state, me| {
             let me = &mut state.members[me];
-            me.questions += 1;
-            if me.hangs > 0 {
-                me.hangs -= 1;
+            me.queries += 1;
+            if me.queries_to_hang > 0 {
+                me.queries_to_hang -= 1;
                 return None;
             }
-            let names = me.names;
+            let reported_leader = me.reported_leader;
             let member = |index: usize| Member {
                 name: format!("m{index}"),
                 client_urls: state.members[index].urls.clone(),
@@ -123,7 +123,7 @@ impl Me {
             let mut reply = Members {
                 header: Some(Header { cluster_id: state.id, error: None }),
                 members: members.filter(|it| !it.client_urls.is_empty()).collect(),
-                leader: names.map(member),
+                leader: reported_leader.map(member),
             };
             state.edit_members.inspect(|edit| edit(&mut reply));
             Some(reply)

@@ -1,5 +1,5 @@
 //! A name with several addresses. The examples run with a hosts file of their own, and try each
-//! node once.
+//! server once.
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -15,7 +15,8 @@ use crate::common::{DeadPort, etcd, example, fails_with, postgres, prints};
 
 const FIRST: &str = "127.0.0.2";
 
-/// An example whose `url` has a name in place of 127.0.0.1, which leads to `FIRST` before that.
+/// Runs an example with a host name in place of 127.0.0.1 in `url`. The name resolves to `FIRST`,
+/// and then to 127.0.0.1.
 fn by_name(name: &'static str, url: &str, hosts: &tempfile::NamedTempFile) -> Command {
     std::fs::write(hosts, format!("{FIRST} store.test\n127.0.0.1 store.test\n")).unwrap();
     let mut command = example(name);
@@ -64,7 +65,7 @@ async fn first_address_that_is_a_standby_is_left_and_named() {
 fn slow_look_up_is_named() {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().start_paused(true).max_blocking_threads(1).build().unwrap();
-    // A look-up needs the thread that this holds.
+    // Occupy the blocking thread that a DNS lookup would need.
     let (_release, held) = mpsc::channel::<()>();
     runtime.spawn_blocking(move || held.recv());
     runtime.block_on(async {

@@ -1,4 +1,4 @@
-//! Choosing a store by its URL, and the one that needs no server.
+//! Choosing a store by its URL, and the `Memory` store.
 
 use std::fmt::Debug;
 

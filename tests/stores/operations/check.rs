@@ -1,4 +1,4 @@
-//! What `check` refuses of a plain counter.
+//! The set-ups that `check` refuses for a plain counter.
 
 use std::time::Duration;
 
@@ -124,7 +124,7 @@ async fn postgres_passes_a_standby_by_if_the_primary_is_listed() {
     Postgres::new(&both, "orders").unwrap().check().await.unwrap();
 }
 
-/// A member that answers what `check` asks.
+/// Starts a mock etcd server that answers the requests of `check`.
 async fn member(cluster: u32, version: &str) -> String {
     let header = format!(r#"{{"header":{{"cluster_id":"{cluster}","revision":"7"}}}}"#);
     let version = format!(r#"{{"etcdserver":"{version}"}}"#);

@@ -1,4 +1,4 @@
-//! The stores as people choose, check and mend them, and as their servers fail.
+//! Choosing, checking and raising a store, and its behaviour when its server fails.
 
 mod above;
 mod addresses;

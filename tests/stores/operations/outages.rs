@@ -1,4 +1,4 @@
-//! Refusals that pass, credentials that change, and what an outage's error tells.
+//! Transient refusals, rotating credentials, and the error messages during an outage.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -100,7 +100,7 @@ async fn outage_tells_each_nodes_failure() {
     assert_fails(one(&postgres).await, ErrorKind::Unavailable, "read-only transaction");
 }
 
-/// A password that a test changes. Without one, asking for it fails.
+/// A password that a test changes. Asking for it fails while it is unset.
 #[derive(Clone, Default)]
 struct Vault(Arc<Mutex<Option<String>>>);
 

@@ -50,7 +50,8 @@ async fn no_value_repeats_under_traffic([store, other]: [Any; 2]) {
     assert_eq!(traffic.errors(), 0);
 }
 
-/// Each pair of numbers, either way round. `set` sets the counter `exact`.
+/// Asserts that `raise_to` compares each pair of numbers exactly, in both orders. `set` must set
+/// the counter named `exact`.
 async fn is_exact(store: &Any, set: impl AsyncFn(i64)) {
     const BIG: i64 = (1 << 53) + 1;
     let store = store.sequence("exact").unwrap().values::<i64>();
