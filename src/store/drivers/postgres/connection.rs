@@ -14,6 +14,7 @@ use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use tokio_postgres::{AsyncMessage, Client, Error, SimpleQueryMessage};
 
 use super::errors::{classify, code, is_unreplicated, refused_login};
+use super::scheduler::Limits;
 use super::sql::{IS_STANDBY, Rows};
 use super::url::Config;
 use crate::store::failure::{Failure, Fault};
@@ -26,14 +27,6 @@ pub(super) const LINGER: Duration = Duration::from_millis(500);
 
 /// At a stricter level, concurrent updates fail, and a standby may refuse every query.
 const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
-
-/// The time limits of one transaction. The client enforces `reply`, and the server the others.
-#[derive(Clone, Copy)]
-pub(super) struct Limits {
-    pub(super) reply: Duration,
-    pub(super) statement: Duration,
-    pub(super) lock: Duration,
-}
 
 pub(super) struct Connection {
     client: Client,

@@ -289,7 +289,7 @@ impl Runner {
     }
 
     async fn execute(&self, (mut pooled, statement, executing): Work) -> Option<Work> {
-        let limit = statement.timeout;
+        let limit = statement.limits.reply;
         let is_reused = std::mem::replace(&mut pooled.is_reused, true);
         let result = wire::execute(&mut pooled.connection, &statement).await;
         let result = result.map_err(|(cause, failure)| (cause, failure.on_connection(is_reused)));

@@ -1,6 +1,6 @@
 //! Sends one of the scheduler's statements, and translates the reply for the scheduler.
 
-use super::connection::{Connection, Limits};
+use super::connection::Connection;
 use super::errors::cause;
 use super::scheduler::{Cause, Form, Operation, Outcome, Statement};
 use super::sql::{self, RowId, Rows};
@@ -11,33 +11,31 @@ pub(super) async fn execute<C>(
     connection: &mut Connection,
     statement: &Statement<C>,
 ) -> Result<Vec<Outcome>, (Cause, Failure)> {
-    let (mut increments, mut command) = (Vec::new(), None);
+    let mut commit = async |sql: &str| {
+        connection.commit(sql, statement.limits).await.map_err(|it| (cause(&it), it))
+    };
+    let mut increments = Vec::new();
     for operation in statement.operations() {
         match operation {
             Operation::Advance(increment) => increments.push(increment),
-            Operation::Command(sql) => command = Some(sql),
+            Operation::Command(sql) => return Ok(vec![Outcome::Rows(commit(sql).await?)]),
         }
     }
-    let limits = Limits {
-        reply: statement.timeout,
-        statement: statement.statement_timeout(),
-        lock: statement.lock_timeout,
-    };
-    let sql = match (command, statement.form) {
-        (Some(sql), _) => sql.clone(),
-        (_, Form::Simple) => increments[0].update(),
-        (_, Form::Isolated) => increments[0].row.read_before(&increments[0].update()),
-        (_, form) => sql::update_all(&increments, form == Form::SkipLocked),
-    };
-    let rows = connection.commit(&sql, limits).await.map_err(|it| (cause(&it), it))?;
-    Ok(match (command, statement.form) {
-        (Some(_), _) => vec![Outcome::Rows(rows)],
-        (_, Form::Simple) => vec![only_value(&rows).map_or(Outcome::Unclear, Outcome::Advanced)],
-        (_, Form::Isolated) => {
-            let last = read_update(&increments[0].row, rows).map_err(|it| (Cause::Row, it))?;
+    let first = increments[0];
+    Ok(match statement.form {
+        Form::Simple => {
+            let rows = commit(&first.update()).await?;
+            vec![only_value(&rows).map_or(Outcome::Unclear, Outcome::Advanced)]
+        }
+        Form::Isolated => {
+            let rows = commit(&first.row.read_before(&first.update())).await?;
+            let last = read_update(&first.row, rows).map_err(|it| (Cause::Row, it))?;
             vec![last.map_or(Outcome::Missing, |(_, last)| Outcome::Advanced(last))]
         }
-        _ => read_all(&rows, increments.len()),
+        form @ (Form::SkipLocked | Form::WaitForLocks) => {
+            let rows = commit(&sql::update_all(&increments, form == Form::SkipLocked)).await?;
+            read_all(&rows, increments.len())
+        }
     })
 }
 

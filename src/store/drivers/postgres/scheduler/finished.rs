@@ -31,7 +31,7 @@ impl<C> Finished<C> {
         outcome: &Outcome,
         later: u64,
     ) -> Option<Reply> {
-        let Statement { form, timeout, sent, .. } = self.statement;
+        let (Statement { form, sent, .. }, timeout) = (&self.statement, request.timeout);
         let history = &mut request.history;
         let rows = match *outcome {
             Outcome::Rows(ref rows) => rows.clone(),
@@ -39,7 +39,7 @@ impl<C> Finished<C> {
                 vec![vec![(i128::from(last) - i128::from(later)).to_string()]]
             }
             Outcome::Missing => Rows::new(),
-            Outcome::Skipped(last) if form == Form::SkipLocked => {
+            Outcome::Skipped(last) if *form == Form::SkipLocked => {
                 history.expires = self.now + REMEMBER_FOR;
                 history.skip(last, self.now, timeout);
                 let is_in_doubt = history.state == RowState::Held && !history.is_lock_confirmed;
@@ -54,7 +54,7 @@ impl<C> Finished<C> {
                 return None;
             }
         };
-        *history = history.after_success(self.now - sent, timeout);
+        *history = history.after_success(self.now - *sent, timeout);
         history.not_before = self.resume_at;
         Some(Ok(rows))
     }
@@ -65,7 +65,7 @@ impl<C> Finished<C> {
         cause: Cause,
         failure: &Failure,
     ) -> Option<Reply> {
-        let Statement { form, timeout, .. } = self.statement;
+        let (form, timeout) = (self.statement.form, request.timeout);
         let history = &mut request.history;
         let is_one_row = matches!(form, Form::Simple | Form::Isolated);
         let mut is_final = false;

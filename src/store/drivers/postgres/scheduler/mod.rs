@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use self::finished::Finished;
 use self::history::{FIRST_PAUSE, History, LOCK_TIMEOUT, REMEMBER_FOR, RowState};
-pub(super) use self::statement::{Cause, Form, MAX_HYBRID_COUNT, Operation, Outcome, Statement};
+pub(super) use self::statement::*;
 use super::sql::{RowId, Rows, Table};
 use crate::store::failure::Failure;
 
@@ -129,7 +129,7 @@ impl<C: Caller> Scheduler<C> {
         let (kind, index) = self.next_turn(now)?;
         let lane = self.turns[kind].remove(index)?;
         let mut queue = self.lanes.remove(&lane)?;
-        let groups = statement::take_groups(&mut queue, &lane);
+        let groups = take_groups(&mut queue, &lane);
         let backlog = queue.len();
         if backlog > 0 {
             self.turns[kind].push_back(lane.clone());
@@ -165,8 +165,14 @@ impl<C: Caller> Scheduler<C> {
             let expires = now.saturating_add(timeout);
             self.restricted.push(Restricted { id, lane: lane.clone(), expires });
         }
-        let lock_timeout = lock_timeout.min(timeout / 3);
-        Some(Statement { form, timeout, lock_timeout, groups, lane, id, sent: now })
+        // To learn from a timeout, the server must report it before the client gives up.
+        let statement = match form {
+            Form::Simple => timeout,
+            Form::Isolated => timeout / 8 * 7,
+            Form::SkipLocked | Form::WaitForLocks => timeout / 2,
+        };
+        let limits = Limits { reply: timeout, statement, lock: lock_timeout.min(timeout / 3) };
+        Some(Statement { form, limits, groups, lane, id, sent: now })
     }
 
     /// Takes a statement's result, which has an outcome for each operation. Returns the replies for

@@ -64,11 +64,17 @@ pub(crate) enum Cause {
     Common,
 }
 
+/// The time limits of one transaction. The client enforces `reply`, and the server the others.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) reply: Duration,
+    pub(crate) statement: Duration,
+    pub(crate) lock: Duration,
+}
+
 pub(crate) struct Statement<C> {
     pub(crate) form: Form,
-    /// The time limit for the reply.
-    pub(crate) timeout: Duration,
-    pub(crate) lock_timeout: Duration,
+    pub(crate) limits: Limits,
     /// A statement can change a row only once, so requests with the same name are added up.
     pub(super) groups: Vec<(Operation, Vec<Request<C>>)>,
     pub(super) lane: Lane,
@@ -80,16 +86,6 @@ impl<C> Statement<C> {
     /// There is only one, unless the form is `SkipLocked` or `WaitForLocks`.
     pub(crate) fn operations(&self) -> impl Iterator<Item = &Operation> {
         self.groups.iter().map(|(operation, _)| operation)
-    }
-
-    /// The server's own time limit. If there is something to learn from a timeout, the server must
-    /// report it before the client gives up on the connection.
-    pub(crate) fn statement_timeout(&self) -> Duration {
-        match self.form {
-            Form::Simple => self.timeout,
-            Form::Isolated => self.timeout / 8 * 7,
-            Form::SkipLocked | Form::WaitForLocks => self.timeout / 2,
-        }
     }
 }
 

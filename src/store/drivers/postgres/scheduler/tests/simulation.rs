@@ -137,7 +137,7 @@ impl Simulation {
         let fail = |time, cause, fault| (time, Err((cause, Failure::new(fault, "simulated"))));
         let refuse = |cause, kind| fail(Duration::ZERO, cause, Fault::Counter(kind));
         if self.is_table_locked {
-            return fail(statement.lock_timeout, Cause::TableLock, Fault::Locked);
+            return fail(statement.limits.lock, Cause::TableLock, Fault::Locked);
         }
         if self.rejects_sharing && matches!(form, Form::SkipLocked | Form::WaitForLocks) {
             return refuse(Cause::Rejected, ErrorKind::Other);
@@ -159,10 +159,10 @@ impl Simulation {
                 }
                 (Kind::Failing, _) => return refuse(Cause::Row, ErrorKind::BadCounter),
                 (Kind::Held | Kind::Blocked, _) => {
-                    return fail(statement.lock_timeout, Cause::Lock, Fault::Locked);
+                    return fail(statement.limits.lock, Cause::Lock, Fault::Locked);
                 }
-                (Kind::Contended, _) if statement.lock_timeout < 20 * MILLISECOND => {
-                    return fail(statement.lock_timeout, Cause::Lock, Fault::Locked);
+                (Kind::Contended, _) if statement.limits.lock < 20 * MILLISECOND => {
+                    return fail(statement.limits.lock, Cause::Lock, Fault::Locked);
                 }
                 (Kind::Healthy | Kind::Slow | Kind::Contended | Kind::Endless, _) => {
                     time = match kind {
@@ -176,8 +176,8 @@ impl Simulation {
                 }
             });
         }
-        if time > statement.statement_timeout() {
-            return fail(statement.statement_timeout(), Cause::Slow, Fault::Locked);
+        if time > statement.limits.statement {
+            return fail(statement.limits.statement, Cause::Slow, Fault::Locked);
         }
         updated.into_iter().for_each(|(row, last)| self.rows[row].1 = last);
         (time, Ok(outcomes))
