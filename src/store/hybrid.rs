@@ -1,17 +1,17 @@
-//! What hybrid counters share. `redis/advance.lua` repeats the limits, in the server.
+//! The constants and checks that all hybrid counters share. `redis/advance.lua` repeats the limits.
 
 use std::time::SystemTime;
 
 use super::error::ErrorKind;
 use super::failure::Failure;
 
-/// How many values the clock's floor rises by in a millisecond.
+/// The number of values that correspond to one millisecond of the clock.
 pub(crate) const MILLISECOND: i64 = 1 << 18;
 
-/// The greatest number of 18 digits, which the clock reaches in 2090.
+/// A value type must hold this number to be used with a hybrid counter. The clock reaches it in 2090.
 pub(crate) const MUST_FIT: i64 = 999_999_999_999_999_999;
 
-/// The floor of a hybrid counter that is kept on this machine.
+/// Returns the lowest value that a hybrid counter may have now, by this machine's clock.
 pub(crate) fn local_floor() -> i64 {
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     (now.as_nanos() * MILLISECOND as u128 / 1_000_000) as i64
@@ -22,7 +22,8 @@ pub(crate) fn protects(lead: i64) -> bool {
     lead <= 1000 * MILLISECOND
 }
 
-/// For a counter that is `lead` values ahead, on a server whose plain counters fail with `plain`.
+/// Returns the error for a counter that is `lead` values ahead of the clock. `plain` is the reason
+/// why a plain counter would be unsafe on the same server.
 pub(crate) fn unprotected(lead: i64, plain: Failure) -> Failure {
     if !matches!(plain.fault.kind(), ErrorKind::Unsafe | ErrorKind::Denied) {
         return plain;

@@ -9,7 +9,7 @@ use tower_coalesce::store::Postgres;
 use super::checks::PASSWORD;
 use super::{DeadPort, Process, prints, run, until};
 
-/// Whom the servers run as when the tests run as root, which they refuse.
+/// The user that runs the servers if the tests run as root. PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
 
 /// `test` needs no password, `app` does, `secure` needs TLS too, and `client` a certificate.

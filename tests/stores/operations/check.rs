@@ -116,7 +116,7 @@ async fn postgres_names_each_cause() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn postgres_passes_a_standby_by_if_the_primary_is_listed() {
+async fn postgres_skips_a_standby_if_the_primary_is_listed() {
     let primary = Server::new().await;
     let standby = primary.synchronous_standby().await;
     assert_fails(standby.store().check().await, ErrorKind::Unsafe, "read-only");

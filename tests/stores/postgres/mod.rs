@@ -101,7 +101,7 @@ async fn pooler_in_transaction_mode_works_and_is_left_clean() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn first_host_that_drops_syns_is_left() {
+async fn store_fails_over_from_a_server_that_drops_syns() {
     let (hole, server) = (BlackHole::new().await, Server::new().await);
     let url = url(&[hole.port, server.port.number()]);
     assert_eq!(one(&orders(&url).retry_for(Duration::ZERO)).await.unwrap(), 1);
@@ -118,7 +118,7 @@ async fn silent_connection_is_replaced() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn connection_closed_while_idle_is_no_failure() {
+async fn connection_closed_while_idle_fails_no_call() {
     let server = Server::new().await;
     let postgres = server.store().retry_for(Duration::ZERO);
     assert_eq!(one(&postgres).await.unwrap(), 1);
@@ -190,7 +190,7 @@ async fn names_stay_text() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn counter_goes_on_from_its_number_and_never_wraps() {
+async fn counter_continues_from_its_value_and_never_wraps() {
     let server = Server::new().await;
     let set = async |last: i64| server.sql(&format!("UPDATE counters SET last = {last}")).await;
     set(-500).await;

@@ -1,4 +1,4 @@
-//! Rows that somebody else holds.
+//! Rows that another transaction has locked.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use tower::Layer;
 use tower_coalesce::CoalesceLayer;
 use tower_coalesce::store::{ErrorKind, Postgres};
 
-use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant};
+use super::{MAX_CONNECTIONS, first_value, server_with, store_without_retries, tenant};
 use crate::common::checks::one;
 use crate::common::postgres::{Server, app_url};
 use crate::common::{PATIENCE, Proxy, Traffic};
@@ -31,7 +31,7 @@ async fn call_locked(store: &Postgres) -> JoinSet<u64> {
 }
 
 /// Asserts that the counter `orders` of `store` is served while all other rows are locked.
-async fn assert_goes_on(server: &Server, store: Postgres) {
+async fn assert_is_served(server: &Server, store: Postgres) {
     let lock = server.lock_rows("name <> 'orders'").await;
     let mut calls = call_locked(&store).await;
 
@@ -50,21 +50,22 @@ async fn assert_goes_on(server: &Server, store: Postgres) {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn free_tenant_goes_on_while_64_rows_are_locked_and_called() {
+async fn free_tenant_is_served_while_64_rows_are_locked_and_called() {
     let server = server_with(LOCKED).await;
     let proxy = Proxy::to(server.port.number());
-    assert_goes_on(&server, patient(proxy.port)).await;
+    assert_is_served(&server, store_without_retries(proxy.port)).await;
     assert!(proxy.connections() <= MAX_CONNECTIONS, "{}", proxy.connections());
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn tenant_that_other_clients_keep_busy_goes_on_too() {
+async fn contended_tenant_is_served_while_64_rows_are_locked_and_called() {
     let server = server_with(LOCKED).await;
-    let rivals = [(); 4].map(|()| CoalesceLayer::new().layer(patient(server.port.number())));
+    let rivals =
+        [(); 4].map(|()| CoalesceLayer::new().layer(store_without_retries(server.port.number())));
     let traffic = Traffic::start(&rivals);
     traffic.flows().await;
-    assert_goes_on(&server, patient(server.port.number())).await;
+    assert_is_served(&server, store_without_retries(server.port.number())).await;
 }
 
 #[tokio::test]
@@ -73,7 +74,7 @@ async fn locked_rows_do_not_keep_the_connection_of_a_pooler() {
     let server = server_with(LOCKED).await;
     let (_pooler, port) = server.pooler().await;
     let store = Postgres::new(&app_url(port.number()), "orders").unwrap();
-    assert_goes_on(&server, store.timeout(4 * PATIENCE).retry_for(Duration::ZERO)).await;
+    assert_is_served(&server, store.timeout(4 * PATIENCE).retry_for(Duration::ZERO)).await;
 }
 
 #[tokio::test]
@@ -83,7 +84,7 @@ async fn locked_rows_are_awaited_without_spinning_and_each_by_itself() {
     let proxy = Proxy::to(server.port.number());
     let _others = server.lock_rows("name <> '40'").await;
     let lock = server.lock_rows("name = '40'").await;
-    let mut calls = call_locked(&patient(proxy.port)).await;
+    let mut calls = call_locked(&store_without_retries(proxy.port)).await;
 
     sleep(Duration::from_millis(500)).await;
     let (before, since) = (proxy.round_trips(), Instant::now());
@@ -101,8 +102,8 @@ async fn locked_rows_are_awaited_without_spinning_and_each_by_itself() {
 async fn row_that_stays_locked_times_out_alone() {
     let server = server_with(LOCKED).await;
     // Only requests with the same timeout share a statement.
-    let [store, other] =
-        [(); 2].map(|()| patient(server.port.number()).timeout(Duration::from_secs(3)));
+    let [store, other] = [(); 2]
+        .map(|()| store_without_retries(server.port.number()).timeout(Duration::from_secs(3)));
     let _lock = server.lock_rows("name = 'orders'").await;
 
     let free = async |n| assert_eq!(one(&tenant(&store, n)).await.unwrap(), first_value(n));
@@ -118,7 +119,7 @@ async fn row_that_stays_locked_times_out_alone() {
 async fn hot_counter_starves_no_client_not_even_one_with_other_tenants() {
     let server = Server::new().await;
     server.sql("INSERT INTO counters VALUES ('0', 0)").await;
-    let stores = [(); 6].map(|()| patient(server.port.number()));
+    let stores = [(); 6].map(|()| store_without_retries(server.port.number()));
     let clock = |store| CoalesceLayer::new().close_on_regression(true).layer(store);
     // A statement for one row may wait for its lock, where one for several must not.
     let beside = Traffic::start(&[clock(tenant(&stores[0], 0))]);

@@ -21,10 +21,10 @@ use crate::common::postgres::{Server, url};
 
 const MAX_CONNECTIONS: usize = 8;
 /// The round trip to a distant server.
-const FAR: Duration = Duration::from_millis(20);
+const ROUND_TRIP: Duration = Duration::from_millis(20);
 
-/// A server with the rows `0`, `1` and so on. Each starts elsewhere, so that a value which went to
-/// the wrong tenant shows.
+/// A server with the rows `0`, `1` and so on. Each row starts at a different value, so that a test
+/// notices a value that went to the wrong tenant.
 async fn server_with(tenants: u64) -> Server {
     let server = Server::new().await;
     let rows =
@@ -37,8 +37,8 @@ fn first_value(tenant: u64) -> u64 {
     tenant * 1_000_000 + 1
 }
 
-/// A store that hides no failure by trying again, and that a slow machine does not time out.
-fn patient(port: u16) -> Postgres {
+/// Returns a store that hides no failure by retrying, and does not time out on a slow machine.
+fn store_without_retries(port: u16) -> Postgres {
     Postgres::new(&url(&[port]), "orders").unwrap().timeout(4 * PATIENCE).retry_for(Duration::ZERO)
 }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tower_coalesce::store::{ErrorKind, Postgres};
 
-use super::{FAR, first_value, patient, server_with, tenant, together, transactions};
+use super::{
+    ROUND_TRIP, first_value, server_with, store_without_retries, tenant, together, transactions,
+};
 use crate::common::checks::{assert_fails, one};
 use crate::common::postgres::{Server, url};
 use crate::common::{PATIENCE, Proxy};
@@ -38,7 +40,7 @@ async fn locked_partition_delays_only_its_own_rows() {
         CREATE TABLE letters PARTITION OF counters FOR VALUES FROM ('a') TO (MAXVALUE);
         INSERT INTO counters TABLE old";
     server.sql(setup).await;
-    let store = patient(server.port.number());
+    let store = store_without_retries(server.port.number());
     let lock = server.hold("LOCK TABLE letters").await;
 
     assert_served(&store, 0..20, 0).await;
@@ -70,7 +72,7 @@ async fn statement_that_is_too_slow_for_its_timeout_is_split() {
 async fn rows_that_violate_a_constraint_stop_sharing_after_their_first_failure() {
     let server = server_with(400).await;
     server.sql("ALTER TABLE counters ADD CHECK (last % 4000000 <> 1)").await;
-    let store = patient(server.port.number());
+    let store = store_without_retries(server.port.number());
     let failures = || server.log().matches("ERROR:").count();
     let call_all = async |round| {
         let results = together((0..400).map(async |n| one(&tenant(&store, n)).await)).await;
@@ -94,7 +96,7 @@ async fn rows_that_violate_a_constraint_stop_sharing_after_their_first_failure()
 async fn row_whose_trigger_waits_for_a_lock_stops_sharing() {
     let server = server_with(200).await;
     add_trigger(&server, "OLD.name = 'orders'", "pg_advisory_xact_lock(1)").await;
-    let store = patient(server.port.number());
+    let store = store_without_retries(server.port.number());
     let lock = server.hold("SELECT pg_advisory_xact_lock(1)").await;
 
     let others = async {
@@ -118,7 +120,7 @@ async fn twelve_stores_take_turns_at_the_same_tenants() {
     let replication = Proxy::to(primary.port.number());
     let _standby = Server::standby_of(replication.port).await;
     primary.make_standby_synchronous().await;
-    replication.set_round_trip(FAR);
+    replication.set_round_trip(ROUND_TRIP);
 
     let open = |()| Postgres::new(&url(&[primary.port.number()]), "orders").unwrap();
     let stores = [(); STORES].map(open).map(|it| it.timeout(PATIENCE).retry_for(Duration::ZERO));

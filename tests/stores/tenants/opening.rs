@@ -10,7 +10,7 @@ use tower::Layer;
 use tower_coalesce::store::{self, Postgres, Redis};
 use tower_coalesce::{CoalesceLayer, Sequences, Timestamp};
 
-use super::FAR;
+use super::ROUND_TRIP;
 use crate::common::postgres::{Server, url};
 use crate::common::redis::{Site, VOLATILE};
 use crate::common::{PATIENCE, Proxy};
@@ -19,7 +19,7 @@ use crate::common::{PATIENCE, Proxy};
 #[ignore = "needs Debian's postgresql"]
 async fn new_tenants_who_are_called_twice_at_once_are_each_created_once() {
     let server = Server::new().await;
-    let proxy = Proxy::delayed(server.port.number(), FAR);
+    let proxy = Proxy::delayed(server.port.number(), ROUND_TRIP);
     let store = Postgres::new(&url(&[proxy.port]), "orders").unwrap();
     let opened = Arc::new(Mutex::new(Vec::new()));
     let log = opened.clone();
@@ -45,7 +45,7 @@ async fn new_tenants_who_are_called_twice_at_once_are_each_created_once() {
 /// The highest value in each tenant's data.
 type Data = Arc<Mutex<HashMap<String, Timestamp>>>;
 
-/// What a process builds when it starts. It has room for one open tenant.
+/// What a process builds when it starts. It keeps at most one tenant open.
 fn start(redis: Redis, data: Data) -> Sequences {
     let tenants = Sequences::new(move |name: String| {
         let (redis, data) = (redis.clone(), data.clone());
@@ -63,7 +63,7 @@ fn start(redis: Redis, data: Data) -> Sequences {
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
-async fn rewind_is_seen_after_a_restart_and_stops_that_tenant_until_it_is_mended() {
+async fn rewind_is_seen_after_a_restart_and_stops_that_tenant_until_it_is_fixed() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
     let data = Data::default();
@@ -75,7 +75,7 @@ async fn rewind_is_seen_after_a_restart_and_stops_that_tenant_until_it_is_mended
     drop(tenants);
     site.run::<()>(&["DEL", "a"]).await;
 
-    // So many calls would carry the counter past the data, were the tenant opened anew for each.
+    // If each call reopened the tenant, this many calls would raise the counter above the data.
     let tenants = start(site.store(), data);
     for expected in 41..100 {
         assert!(tenants.fresh("a").await.unwrap_err().is_regression());

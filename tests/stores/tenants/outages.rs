@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tower_coalesce::store::{ErrorKind, Postgres};
 
-use super::{FAR, MAX_CONNECTIONS, first_value, patient, server_with, tenant};
+use super::{MAX_CONNECTIONS, ROUND_TRIP, first_value, server_with, store_without_retries, tenant};
 use crate::common::checks::one;
 use crate::common::postgres::{Server, app_url};
 use crate::common::{PATIENCE, Proxy, until};
@@ -21,23 +21,23 @@ async fn backends_do_not_pile_up_while_the_synchronous_standby_is_down() {
                             WHERE backend_type = 'client backend' AND application_name <> 'psql'";
     let primary = server_with(120).await;
     let mut standby = primary.synchronous_standby().await;
-    let store = patient(primary.port.number());
+    let store = store_without_retries(primary.port.number());
     standby.crash().await;
 
     // Half of the callers give up, and half wait until their attempt times out.
-    let hasty = store.clone().timeout(Duration::from_millis(200));
+    let short_timeout = store.clone().timeout(Duration::from_millis(200));
     let mut calls = JoinSet::new();
     let mut most = 0;
     for n in 0..120 {
-        let tenant = tenant(&hasty, n);
-        let patience = if n % 2 == 0 { FAR } else { PATIENCE };
+        let tenant = tenant(&short_timeout, n);
+        let deadline = if n % 2 == 0 { ROUND_TRIP } else { PATIENCE };
         calls.spawn(async move {
-            match timeout(patience, one(&tenant)).await {
+            match timeout(deadline, one(&tenant)).await {
                 Ok(result) => assert_eq!(result.unwrap_err().kind(), ErrorKind::Unavailable),
-                Err(_) => assert_eq!(patience, FAR, "the call never ends"),
+                Err(_) => assert_eq!(deadline, ROUND_TRIP, "the call never ends"),
             }
         });
-        sleep(FAR).await;
+        sleep(ROUND_TRIP).await;
         most = most.max(primary.sql(BACKENDS).await.parse().unwrap());
     }
     calls.join_all().await;
@@ -45,7 +45,7 @@ async fn backends_do_not_pile_up_while_the_synchronous_standby_is_down() {
     assert!((1..=MAX_CONNECTIONS).contains(&most), "{most} backends");
 
     standby.start().await;
-    until("the store has recovered", async || one(&hasty).await.is_ok()).await;
+    until("the store has recovered", async || one(&short_timeout).await.is_ok()).await;
     let store = store.retry_for(PATIENCE);
     let call = async |n| assert!(one(&tenant(&store, n)).await.unwrap() >= first_value(n));
     timeout(PATIENCE, join_all((0..120).map(call))).await.unwrap();
@@ -56,13 +56,13 @@ async fn backends_do_not_pile_up_while_the_synchronous_standby_is_down() {
 async fn refused_connection_fails_nobody_while_another_serves() {
     let server = server_with(100).await;
     server.sql("ALTER ROLE app NOSUPERUSER CONNECTION LIMIT 1; GRANT ALL ON counters TO app").await;
-    let proxy = Proxy::delayed(server.port.number(), 5 * FAR);
+    let proxy = Proxy::delayed(server.port.number(), 5 * ROUND_TRIP);
     let store = Postgres::new(&app_url(proxy.port), "orders").unwrap();
     let store = store.timeout(PATIENCE).retry_for(Duration::ZERO);
     one(&store).await.unwrap();
 
     let call = async |n| {
-        sleep(FAR * n as u32).await;
+        sleep(ROUND_TRIP * n as u32).await;
         assert_eq!(one(&tenant(&store, n)).await.unwrap(), first_value(n));
     };
     join_all((0..100).map(call)).await;
@@ -71,19 +71,19 @@ async fn refused_connection_fails_nobody_while_another_serves() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn runtimes_that_rest_do_not_stop_the_others() {
+async fn idle_runtimes_do_not_stop_the_others() {
     let server = Server::new().await;
     let store = server.store().timeout(Duration::from_millis(500)).retry_for(PATIENCE / 2);
-    let mut resting = Vec::new();
+    let mut idle = Vec::new();
     for _ in 0..2 * MAX_CONNECTIONS {
         // It is never driven, so neither is any task that the call starts on it.
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let entered = runtime.enter();
         assert!(one(&store).now_or_never().is_none());
         drop(entered);
-        resting.push(runtime);
+        idle.push(runtime);
     }
     let result = one(&store).await;
-    resting.into_iter().for_each(Runtime::shutdown_background);
+    idle.into_iter().for_each(Runtime::shutdown_background);
     result.unwrap();
 }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tower::Layer;
 use tower_coalesce::{CoalesceLayer, Sequences, store};
 
-use super::{patient, server_with};
+use super::{server_with, store_without_retries};
 use crate::common::{PATIENCE, Process};
 
 /// Makes the test one of the clients. Holds the ports of PostgreSQL and of the parent.
@@ -29,7 +29,7 @@ const TENANTS: u8 = 50;
 async fn three_share_fifty_tenants_without_a_deadlock() {
     if let Ok(ports) = env::var(CLIENT) {
         let (postgres, parent) = ports.split_once(' ').unwrap();
-        return be_a_client(postgres.parse().unwrap(), parent.parse().unwrap()).await;
+        return run_client(postgres.parse().unwrap(), parent.parse().unwrap()).await;
     }
     let server = server_with(TENANTS.into()).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -67,8 +67,8 @@ async fn three_share_fifty_tenants_without_a_deadlock() {
 }
 
 /// Each caller reads a tenant's number and replies with a value. Odd tenants are hybrid.
-async fn be_a_client(postgres: u16, parent: u16) {
-    let store = patient(postgres);
+async fn run_client(postgres: u16, parent: u16) {
+    let store = store_without_retries(postgres);
     let tenants = Sequences::new(move |tenant: u8| {
         let sequence = store.clone().hybrid(tenant % 2 == 1).sequence(&tenant.to_string());
         async {

@@ -8,37 +8,45 @@ use tower::ServiceExt;
 use tower_coalesce::Count;
 use tower_coalesce::store::{self, ErrorKind, Postgres};
 
-use super::{MAX_CONNECTIONS, first_value, patient, server_with, tenant, transactions};
+use super::{
+    MAX_CONNECTIONS, first_value, server_with, store_without_retries, tenant, transactions,
+};
 use crate::common::checks::{ODD_NAMES, one, traffic};
 use crate::common::postgres::{Server, app_url};
 use crate::common::{PATIENCE, Proxy, until};
 
-const CROWD: u64 = 200;
+const OTHER_TENANTS: u64 = 200;
 const HYBRID: u64 = 1 << 58;
 
 /// Runs `requests` amid one request of each tenant, far more than there are connections, and
 /// asserts that each of those gets its next value.
-async fn in_a_crowd<R>(server: &Server, store: &Postgres, requests: impl Future<Output = R>) -> R {
+async fn among_other_tenants<R>(
+    server: &Server,
+    store: &Postgres,
+    requests: impl Future<Output = R>,
+) -> R {
     server.sql("UPDATE counters SET last = name::int * 1000000 WHERE name ~ '^[0-9]+$'").await;
     let call = async |n| assert_eq!(one(&tenant(store, n)).await.unwrap(), first_value(n));
     // `join_all` starts them all when it is first polled.
-    let (before, after) =
-        (join_all((0..CROWD / 2).map(call)), join_all((CROWD / 2..CROWD).map(call)));
+    let (before, after) = (
+        join_all((0..OTHER_TENANTS / 2).map(call)),
+        join_all((OTHER_TENANTS / 2..OTHER_TENANTS).map(call)),
+    );
     let all = async { tokio::join!(biased; before, requests, after).1 };
     timeout(PATIENCE, tokio::task::unconstrained(all)).await.unwrap()
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn plain_and_hybrid_sequences_leave_together() {
-    let server = server_with(CROWD).await;
+async fn plain_and_hybrid_sequences_share_a_statement() {
+    let server = server_with(OTHER_TENANTS).await;
     server.sql("INSERT INTO counters VALUES ('plain', 7), ('hybrid', 7)").await;
-    let store = patient(server.port.number());
+    let store = store_without_retries(server.port.number());
     let plain = store.sequence("plain").unwrap();
     let hybrid = store.sequence("hybrid").unwrap().hybrid(true);
 
     let both = async { tokio::try_join!(one(&plain), one(&hybrid)).unwrap() };
-    let (plain, hybrid) = in_a_crowd(&server, &store, both).await;
+    let (plain, hybrid) = among_other_tenants(&server, &store, both).await;
     assert!(plain == 8 && hybrid > HYBRID, "{plain}, {hybrid}");
     assert_eq!(transactions(&server, "name IN ('plain', 'hybrid')").await, 1);
     assert!(transactions(&server, "name <> 'orders'").await <= MAX_CONNECTIONS + 1);
@@ -47,9 +55,9 @@ async fn plain_and_hybrid_sequences_leave_together() {
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
 async fn requests_for_one_counter_get_a_range_each() {
-    let server = server_with(CROWD).await;
-    let store = patient(server.port.number());
-    // Plain first, as a hybrid request raises the counter for good.
+    let server = server_with(OTHER_TENANTS).await;
+    let store = store_without_retries(server.port.number());
+    // Plain first, as a hybrid request raises the counter permanently.
     for hybrid_counts in [0..0, 5..15] {
         let take = async |count| {
             let store = store.clone().hybrid(hybrid_counts.contains(&count));
@@ -58,7 +66,7 @@ async fn requests_for_one_counter_get_a_range_each() {
             assert!(!hybrid_counts.contains(&count) || range.first().get() > HYBRID);
             range
         };
-        let mut ranges = in_a_crowd(&server, &store, join_all((1..=20).map(take))).await;
+        let mut ranges = among_other_tenants(&server, &store, join_all((1..=20).map(take))).await;
         ranges.sort_by_key(|range| range.first());
         assert!(ranges.windows(2).all(|pair| pair[0].last() < pair[1].first()), "{ranges:?}");
         assert_eq!(one(&store).await.unwrap(), ranges[19].last().get() + 1);
@@ -70,7 +78,7 @@ async fn requests_for_one_counter_get_a_range_each() {
 #[ignore = "needs Debian's postgresql"]
 async fn two_coalescers_on_one_store_may_name_one_counter() {
     let server = Server::new().await;
-    let store = patient(server.port.number());
+    let store = store_without_retries(server.port.number());
     let traffic = traffic([store.sequence("orders").unwrap(), store]);
     traffic.flows().await;
     assert_eq!(traffic.errors(), 0);
@@ -79,7 +87,7 @@ async fn two_coalescers_on_one_store_may_name_one_counter() {
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
 async fn names_stay_text_and_stay_apart() {
-    let server = server_with(CROWD).await;
+    let server = server_with(OTHER_TENANTS).await;
     // These mean something in an array, or differ only in what a careless reader would drop.
     let more =
         ["", " ", "NULL", "null", "a", "a ", "A", "a,A", "{a}", "\"", "\\", "'", "e\u{301}", "é"];
@@ -93,7 +101,7 @@ async fn names_stay_text_and_stay_apart() {
         let url = format!("{}?options=-cstandard_conforming_strings%3D{strings}", server.url());
         let store = Postgres::new(&url, "orders").unwrap().timeout(PATIENCE);
         let call = async |name: &&str| one(&store.sequence(name).unwrap()).await.unwrap();
-        let values = in_a_crowd(&server, &store, join_all(names.iter().map(call))).await;
+        let values = among_other_tenants(&server, &store, join_all(names.iter().map(call))).await;
         assert!(values.iter().zip(1..).all(|(value, n)| *value == n * 100 + round), "{values:?}");
         assert_eq!(transactions(&server, "name !~ '^([0-9]+|orders)$'").await, 1);
     }
@@ -116,64 +124,68 @@ async fn bad_rows_fail_alone(server: &Server, store: &Postgres) {
         let alone = describe(one(&bad).await.unwrap_err());
         assert_eq!(alone.0, kind, "{alone:?}");
         assert!(alone.1.contains(name), "{alone:?}");
-        assert_eq!(describe(in_a_crowd(server, store, one(&bad)).await.unwrap_err()), alone);
+        assert_eq!(
+            describe(among_other_tenants(server, store, one(&bad)).await.unwrap_err()),
+            alone
+        );
     }
     let negative = store.sequence("negative").unwrap();
-    let error = in_a_crowd(server, store, one(&negative)).await.unwrap_err();
+    let error = among_other_tenants(server, store, one(&negative)).await.unwrap_err();
     assert!(error.to_string().ends_with("out of range for Timestamp"), "{error}");
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
 async fn missing_or_full_row_fails_only_its_own_callers() {
-    let server = server_with(CROWD).await;
-    bad_rows_fail_alone(&server, &patient(server.port.number())).await;
+    let server = server_with(OTHER_TENANTS).await;
+    bad_rows_fail_alone(&server, &store_without_retries(server.port.number())).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
 async fn row_that_a_policy_forbids_fails_only_its_own_callers() {
-    let server = server_with(CROWD).await;
+    let server = server_with(OTHER_TENANTS).await;
     let policy = "ALTER ROLE app NOSUPERUSER; GRANT SELECT, UPDATE ON counters TO app; \
                   ALTER TABLE counters ENABLE ROW LEVEL SECURITY; \
                   CREATE POLICY suspended ON counters USING (true) WITH CHECK (name <> 'orders')";
     server.sql(policy).await;
     let store = Postgres::new(&app_url(server.port.number()), "orders").unwrap().timeout(PATIENCE);
-    let error = in_a_crowd(&server, &store, one(&store)).await.unwrap_err();
+    let error = among_other_tenants(&server, &store, one(&store)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Denied, "{error:#}");
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn last_value_of_a_row_goes_to_one_of_those_who_ask() {
-    let server = server_with(CROWD).await;
+async fn last_value_of_a_row_goes_to_exactly_one_caller() {
+    let server = server_with(OTHER_TENANTS).await;
     server.sql("UPDATE counters SET last = 9223372036854775806 WHERE name = 'orders'").await;
-    let store = patient(server.port.number());
-    let results = in_a_crowd(&server, &store, join_all([&store; 3].map(one))).await;
+    let store = store_without_retries(server.port.number());
+    let results = among_other_tenants(&server, &store, join_all([&store; 3].map(one))).await;
     assert_eq!(results.into_iter().flatten().collect::<Vec<_>>(), [i64::MAX as u64]);
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql and pgbouncer"]
-async fn pooler_and_the_least_of_permissions_will_do() {
-    let server = server_with(CROWD).await;
+async fn sharing_works_through_a_pooler_with_minimal_permissions() {
+    let server = server_with(OTHER_TENANTS).await;
     server.sql("ALTER ROLE app NOSUPERUSER; GRANT SELECT, UPDATE (last) ON counters TO app").await;
     let (_pooler, port) = server.pooler().await;
     let store = Postgres::new(&app_url(port.number()), "orders").unwrap();
     let store = store.timeout(PATIENCE).retry_for(Duration::ZERO);
 
     let hybrid = store.clone().hybrid(true);
-    assert!(in_a_crowd(&server, &store, one(&hybrid)).await.unwrap() > HYBRID);
+    assert!(among_other_tenants(&server, &store, one(&hybrid)).await.unwrap() > HYBRID);
     assert!(transactions(&server, "true").await <= MAX_CONNECTIONS + 1);
     bad_rows_fail_alone(&server, &store).await;
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn request_never_joins_a_statement_that_has_left() {
-    let server = server_with(CROWD).await;
+async fn request_never_joins_a_statement_that_was_sent() {
+    let server = server_with(OTHER_TENANTS).await;
     let proxy = Proxy::to(server.port.number());
-    let (store, rival) = (patient(proxy.port), patient(server.port.number()));
+    let (store, rival) =
+        (store_without_retries(proxy.port), store_without_retries(server.port.number()));
     assert_eq!(one(&store).await.unwrap(), 1);
 
     proxy.hold_replies();

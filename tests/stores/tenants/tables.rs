@@ -6,7 +6,7 @@ use tower::ServiceExt;
 use tower_coalesce::Count;
 use tower_coalesce::store::Postgres;
 
-use super::{patient, together, transactions};
+use super::{store_without_retries, together, transactions};
 use crate::common::checks::one;
 use crate::common::postgres::{Server, url};
 use crate::common::{PATIENCE, Proxy};
@@ -287,7 +287,7 @@ async fn each_tenant_can_have_its_own_table() {
     let server = Server::new().await;
     let table = |n| format!("CREATE TABLE t{n} AS SELECT 'orders'::name AS name, {n}000 AS last;");
     server.sql(&(1..=600).map(table).collect::<String>()).await;
-    let store = patient(server.port.number());
+    let store = store_without_retries(server.port.number());
     let call = async |n| one(&store.clone().table("public", &format!("t{n}"))?).await;
     let values = together((1..=600).map(call)).await;
     assert!(values.into_iter().map(Result::unwrap).eq((1..=600).map(|n| n * 1000 + 1)));

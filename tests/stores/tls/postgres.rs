@@ -63,7 +63,7 @@ async fn login_is_bound_to_a_certificate_that_is_signed_with_rsa_pss() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql and openssl"]
-async fn prefer_goes_on_in_plain_text_where_the_server_refuses_a_login_with_tls() {
+async fn prefer_falls_back_to_plain_text_if_the_server_refuses_a_login_with_tls() {
     let (files, mut server) = (Certificates::new().await, Server::new().await);
     let access = "host all test 127.0.0.1/32 trust\nhostnossl all app 127.0.0.1/32 scram-sha-256";
     server.write("data/pg_hba.conf", access.as_bytes());

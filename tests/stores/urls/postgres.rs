@@ -1,4 +1,4 @@
-//! Connection strings, beside what libpq makes of them.
+//! Connection strings, compared with how libpq reads them.
 
 use tower_coalesce::store::Postgres;
 
@@ -27,7 +27,7 @@ fn server_that_libpq_would_override_is_refused() {
 }
 
 #[test]
-fn server_that_is_named_twice_alike_is_one() {
+fn server_that_is_repeated_identically_counts_once() {
     for url in [
         "postgres://a/db?host=a",
         "postgres://a/db?host=a&port=5432",

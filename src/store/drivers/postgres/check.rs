@@ -31,14 +31,14 @@ impl ServerInfo {
     }
 }
 
-fn not_safe(what: impl Into<String>) -> Failure {
+fn unsafe_setup(what: impl Into<String>) -> Failure {
     Failure::counter(ErrorKind::Unsafe, what.into())
 }
 
 /// Refuses a read-only server. Its address may lead to the primary on the next connection.
 pub(super) fn read_only(at: &At<Row>) -> Failure {
     pool::close_idle(&at.node);
-    let what = "it is read-only, as a standby is; list the primary in the URL";
+    let what = "the server is read-only, and may be a standby; list the primary in the URL";
     Failure::new(Fault::Refused(ErrorKind::Unsafe), what)
 }
 
@@ -49,29 +49,29 @@ pub(super) async fn counter(row: &Row, at: &At<Row>) -> Result<i64, Failure> {
         return Err(read_only(at));
     }
     if row.id.table == Table::OnPath {
-        is_unambiguous(row, at).await?;
+        check_schemas(row, at).await?;
     }
     let (last, clock) = row.read(at).await?;
-    is_writable(row, at).await?;
+    check_update(row, at).await?;
 
     let lead = last.saturating_sub(clock);
     if !row.is_hybrid {
-        is_durable(row, at, &server).await?;
+        check_durability(row, at, &server).await?;
         return Ok(last);
     }
     if !hybrid::protects(lead) {
-        is_durable(row, at, &server).await.map_err(|it| hybrid::unprotected(lead, it))?;
-        is_replicated(row, at).await.map_err(|it| hybrid::unprotected(lead, it))?;
+        check_durability(row, at, &server).await.map_err(|it| hybrid::unprotected(lead, it))?;
+        check_standbys(row, at).await.map_err(|it| hybrid::unprotected(lead, it))?;
     }
     Ok(last.max(clock))
 }
 
 /// Makes a request and undoes it, so that it meets the same policies, triggers and constraints.
-async fn is_writable(row: &Row, at: &At<Row>) -> Result<(), Failure> {
+async fn check_update(row: &Row, at: &At<Row>) -> Result<(), Failure> {
     let RowId { table, name } = &row.id;
     let request = row.id.read_before(&row.increment(Count::ONE).update());
     match row.update(at, "advance", sql::dry_run(&request)).await {
-        Ok((Some(before), after)) if after <= before => Err(not_safe(format!(
+        Ok((Some(before), after)) if after <= before => Err(unsafe_setup(format!(
             "an update does not raise the counter {name:?}; remove the trigger or rule that resets it"
         ))),
         Err(failure) if super::errors::lacks_privilege(&failure) => {
@@ -82,26 +82,26 @@ async fn is_writable(row: &Row, at: &At<Row>) -> Result<(), Failure> {
     }
 }
 
-async fn is_durable(row: &Row, at: &At<Row>, server: &ServerInfo) -> Result<(), Failure> {
+async fn check_durability(row: &Row, at: &At<Row>, server: &ServerInfo) -> Result<(), Failure> {
     if !server.has_fsync {
-        return Err(not_safe("fsync is off, so a crash can lose commits; turn it on"));
+        return Err(unsafe_setup("fsync is off, so a crash can lose commits; turn it on"));
     }
-    match optional(row, at, &row.id.table.unlogged_parts()).await?.concat().first() {
-        Some(table) => Err(not_safe(format!(
+    match query_if_permitted(row, at, &row.id.table.unlogged_parts()).await?.concat().first() {
+        Some(table) => Err(unsafe_setup(format!(
             "the table {table} is unlogged, so a crash empties it; run ALTER TABLE {table} SET LOGGED"
         ))),
         None => Ok(()),
     }
 }
 
-async fn is_replicated(row: &Row, at: &At<Row>) -> Result<(), Failure> {
-    let rows = optional(row, at, sql::STANDBYS).await?;
+async fn check_standbys(row: &Row, at: &At<Row>) -> Result<(), Failure> {
+    let rows = query_if_permitted(row, at, sql::STANDBYS).await?;
     let standbys: Vec<_> = rows.iter().filter_map(|columns| Some(&**columns.first()?)).collect();
     let setting = rows.first().and_then(|columns| columns.get(1));
     if setting.is_none_or(|setting| are_synchronous(&standbys, setting)) {
         return Ok(());
     }
-    Err(not_safe(
+    Err(unsafe_setup(
         "an asynchronous standby is attached, so a failover can lose commits; add it to \
          synchronous_standby_names, or detach it",
     ))
@@ -116,13 +116,13 @@ fn are_synchronous(standbys: &[&str], setting: &str) -> bool {
     let is_listed = |standby: &&str| {
         !list.is_empty() && names().any(|name| name == "*" || name == standby.to_lowercase())
     };
-    // Of a priority list, only the first standbys are synchronous. A quorum has no such number.
+    // In a priority list, only the first standbys are synchronous. A quorum has no such limit.
     let limit = method.trim_start_matches("first").trim().parse().unwrap_or(usize::MAX);
     standbys.len() <= limit && standbys.iter().all(is_listed)
 }
 
 /// Runs a query that this user may not be allowed to run. In that case it returns no rows.
-async fn optional(row: &Row, at: &At<Row>, sql: &str) -> Result<sql::Rows, Failure> {
+async fn query_if_permitted(row: &Row, at: &At<Row>, sql: &str) -> Result<sql::Rows, Failure> {
     match row.run(at, sql).await {
         Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => Ok(Vec::new()),
         result => result,
@@ -131,7 +131,7 @@ async fn optional(row: &Row, at: &At<Row>, sql: &str) -> Result<sql::Rows, Failu
 
 /// Fails if another search path would lead to another counter of this name. Behind a pooler, any
 /// client can leave its own search path in the session.
-async fn is_unambiguous(row: &Row, at: &At<Row>) -> Result<(), Failure> {
+async fn check_schemas(row: &Row, at: &At<Row>) -> Result<(), Failure> {
     let schemas = row.run(at, sql::SCHEMAS).await?.concat();
     let (name, mut holders) = (&row.id.name, Vec::new());
     for schema in schemas.iter().filter(|_| schemas.len() > 1) {
@@ -139,13 +139,13 @@ async fn is_unambiguous(row: &Row, at: &At<Row>) -> Result<(), Failure> {
         match row.run(at, id.read()).await {
             Ok(rows) if !rows.is_empty() => holders.push(schema),
             Err(failure) if !matches!(failure.fault, Fault::Counter(_)) => return Err(failure),
-            // A table that cannot be read gives no values either.
+            // Requests could not use a table that this user cannot read.
             _ => {}
         }
         if let [a, b] = &holders[..] {
-            return Err(not_safe(format!(
+            return Err(unsafe_setup(format!(
                 "the schemas {a:?} and {b:?} both hold the counter {name:?}, and the search path \
-                 picks one; name the right one with `table`",
+                 decides which is used; choose a schema with `table`",
             )));
         }
     }
@@ -153,7 +153,7 @@ async fn is_unambiguous(row: &Row, at: &At<Row>) -> Result<(), Failure> {
 }
 
 /// One address of the URL.
-struct Listed {
+struct ListedServer {
     address: String,
     /// The database's name in the URL. A pooler can map it to another name.
     database: Option<String>,
@@ -169,9 +169,13 @@ pub(super) async fn servers(row: &Row, cluster: &Cluster<Config, Pool>) -> Resul
         let database = at.config.client.get_dbname().filter(|it| !it.is_empty());
         let database = database.or(at.config.client.get_user()).map(str::to_owned);
         let index = listed.lock().len();
-        listed.lock().push(Listed { address: format!("{:#}", at.address), database, info: None });
+        listed.lock().push(ListedServer {
+            address: format!("{:#}", at.address),
+            database,
+            info: None,
+        });
         async move {
-            // Requests would fail over from a server that fails here, so that is no error.
+            // Requests would fail over from a server that fails here, so that is not an error.
             let info = ServerInfo::read(&row, &at).await.ok();
             if info.as_ref().is_some_and(|info| info.is_read_only) {
                 pool::close_idle(&at.node);
@@ -185,7 +189,7 @@ pub(super) async fn servers(row: &Row, cluster: &Cluster<Config, Pool>) -> Resul
 }
 
 /// No message shows the name of a database, which may contain a password if the URL is malformed.
-fn compare(listed: &[Listed]) -> Result<(), Failure> {
+fn compare(listed: &[ListedServer]) -> Result<(), Failure> {
     let answered = || listed.iter().filter_map(|it| Some((it, it.info.as_ref()?)));
     for ((a, first), b) in answered().flat_map(|a| listed.iter().map(move |b| (a, b))) {
         let both = format!("{} and {}", a.address, b.address);
@@ -194,14 +198,14 @@ fn compare(listed: &[Listed]) -> Result<(), Failure> {
             None => answered().any(|(other, _)| other.database == b.database),
         };
         if !is_same_database {
-            return Err(not_safe(format!(
+            return Err(unsafe_setup(format!(
                 "the URL names different databases at {both}, and each would have its own counter; \
                  name the same database for every server"
             )));
         }
         let is_other_primary = |it: &ServerInfo| !it.is_read_only && it.started != first.started;
         if !first.is_read_only && b.info.as_ref().is_some_and(is_other_primary) {
-            return Err(not_safe(format!(
+            return Err(unsafe_setup(format!(
                 "{both} are different servers that both accept writes, so a failover would repeat \
                  values; list only one primary and its standbys"
             )));

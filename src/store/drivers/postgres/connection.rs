@@ -1,4 +1,4 @@
-//! One connection, from its handshake to its end.
+//! Opens a connection, runs transactions on it, and closes it.
 
 use std::error::Error as _;
 use std::future::poll_fn;
@@ -22,18 +22,18 @@ use crate::store::remote::failover::Credentials;
 use crate::store::remote::net::tls::Tls;
 use crate::store::remote::net::{Address, Stream};
 
-/// How long a closing connection waits for its backend to end. One that is alive takes far less.
-pub(super) const LINGER: Duration = Duration::from_millis(500);
+/// How long a closing connection waits for its server process to end. A healthy one ends far sooner.
+pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// At a stricter level, concurrent updates fail, and a standby may refuse every query.
 const ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
 pub(super) struct Connection {
     client: Client,
-    /// Polled by the task that has the connection. So that task sees every notice that came before
-    /// its reply, and dropping it closes the socket.
+    /// The task that uses the connection polls this itself, and so sees every notice that arrives
+    /// before its reply. Dropping the driver closes the socket.
     driver: Option<Box<tokio_postgres::Connection<Stream, Stream>>>,
-    /// Where to send a cancel request, and how.
+    /// The address and the TLS settings are kept for a cancel request.
     address: Address,
     handshake: Handshake,
     is_busy: bool,
@@ -124,7 +124,7 @@ impl Connection {
         // A standby that lags may lack the table, or a column or permission that the primary has.
         let is_about_schema = code(&failure).is_some_and(|code| code.code().starts_with("42"));
         if is_about_schema && self.rows(&format!("{ISOLATION}; {IS_STANDBY}")).await? == [["t"]] {
-            let what = "it is a read-only standby; list the primary in the URL";
+            let what = "the server is a read-only standby; list the primary in the URL";
             return Err(Failure::new(Fault::Unavailable, what));
         }
         Err(failure)
@@ -140,7 +140,7 @@ impl Connection {
         Ok(messages.iter().filter_map(columns).collect())
     }
 
-    /// Returns once the server is ready for the next query, so after the commit.
+    /// Returns when the server is ready for the next query, which is after the commit.
     async fn query(&mut self, sql: &str) -> (Result<Vec<SimpleQueryMessage>, Error>, Vec<DbError>) {
         let Self { client, driver, .. } = self;
         let mut reply = pin!(client.simple_query(sql));
@@ -160,14 +160,14 @@ impl Connection {
             reply.as_mut().poll(cx)
         })
         .await;
-        // If the driver failed, it knows the cause, and the client only that it was cut off.
+        // If the driver failed, its error has the cause. The client's error says only "closed".
         let result = result.map_err(|error| failure.filter(|_| error.is_closed()).unwrap_or(error));
         (result, notices)
     }
 
-    /// Returns once the backend has ended, or has had its time to.
+    /// Closes the connection, and waits a limited time for its server process to end.
     ///
-    /// A backend that waits for a synchronous standby notices neither a closed socket nor its
+    /// A process that waits for a synchronous standby notices neither a closed socket nor its
     /// `statement_timeout`. Only a cancel request ends it.
     pub(super) async fn close(self, limit: Duration) {
         let Self { client, driver: Some(driver), address, handshake, is_busy } = self else {
@@ -182,7 +182,7 @@ impl Connection {
             };
             _ = timeout(limit, cancel).await;
         }
-        _ = timeout(LINGER, driver).await;
+        _ = timeout(CLOSE_TIMEOUT, driver).await;
     }
 }
 
@@ -199,7 +199,8 @@ fn columns(message: &SimpleQueryMessage) -> Option<Vec<String>> {
     Some((0..row.len()).map(column).collect())
 }
 
-/// Not `tokio-postgres-rustls`: the feature `tls` would then build this client for every store.
+/// Connects the client to rustls. With `tokio-postgres-rustls`, the feature `tls` would build the
+/// PostgreSQL client for every store.
 #[derive(Clone)]
 struct Handshake {
     tls: Tls,

@@ -34,8 +34,8 @@ fn redact(login: &Config, message: &str) -> Option<String> {
     // As in `postgres://user%3Apassword@host`.
     let mut names = [login.get_user(), login.get_dbname()].into_iter().flatten();
     if names.any(|name| name.contains(is_separator)) {
-        let why = "the name of the user or the database may hold a password";
-        return Some(format!("the server's message is withheld, as {why}"));
+        let why = "the name of the user or the database may contain a password";
+        return Some(format!("the server's message is not shown, because {why}"));
     }
     // As in `postgres://userpassword@host`. The server truncates a name to 63 bytes, so this hides
     // every word that starts as the name does.

@@ -23,7 +23,9 @@ use crate::store::remote::{Counter, Remote};
 use crate::store::service::store;
 use crate::store::values::Values;
 
-/// A counter in PostgreSQL: a row of `counters (name text PRIMARY KEY, last bigint NOT NULL)`.
+/// A counter in PostgreSQL.
+///
+/// Each counter is one row of the table `counters (name text PRIMARY KEY, last bigint NOT NULL)`.
 ///
 /// ```
 /// use tower::Layer;
@@ -34,24 +36,41 @@ use crate::store::values::Values;
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///
-/// Make the row once, with [`create`](Self::create). A request is one round trip and one
-/// transaction, which leaves nothing behind in its session, so a pooler in transaction mode works.
+/// Create the row once, with [`create`](Self::create). A request is one round trip and one
+/// transaction. It leaves no state in its session, so a pooler in transaction mode works.
 ///
-/// The store has at most eight connections to a node. Requests of any [`sequence`](Self::sequence)
-/// that wait for one leave together in one statement, where a row that is missing, full or locked
-/// concerns only its own callers. That wait counts against `timeout` only while the node is silent.
+/// Clones and [sequences](Self::sequence) share a pool of [connections](Self::max_connections).
+/// Requests that wait for a connection are sent together in one statement. Each request gets the
+/// same result as it would alone, so a row that is missing, locked or at its maximum fails only its
+/// own callers.
+///
+/// `timeout` restarts whenever the server answers any statement, so a request does not time out just
+/// because the pool is busy.
 ///
 /// # When the values are safe
 ///
-/// A plain counter is safe as long as no commit is lost: the server runs with `fsync` on, only a
-/// synchronous standby is ever promoted, and nobody lowers the row or restores an older copy of it.
-/// With an asynchronous standby, use a [`hybrid`](Self::hybrid) one. Each request turns
-/// `synchronous_commit` on for itself, and an attempt fails if its wait for the standby is cancelled.
+/// A plain counter is safe as long as the server loses no commit:
+///
+/// - `fsync` is on, and the table is not `UNLOGGED`.
+/// - Only a synchronous standby is ever promoted.
+/// - Nobody lowers the row or restores an older copy of it.
+///
+/// With an asynchronous standby, use a [`hybrid`](Self::hybrid) counter. Each request turns on
+/// `synchronous_commit` for its own transaction. An attempt fails if its wait for the standby is
+/// cancelled.
 ///
 /// # What `check` refuses
 ///
-/// A missing row, a user who may not update it, a server that is read-only, and for a plain counter
-/// `fsync` off. Unless [`table`](Self::table) is set, also a counter that several schemas hold.
+/// `check` makes a request and rolls it back, so it fails whenever a request would fail. It also
+/// refuses these set-ups:
+///
+/// - Every server in the URL is read-only.
+/// - The URL lists two different servers that accept writes, or names two databases.
+/// - A trigger or a rule keeps the counter from rising.
+/// - Several schemas hold the counter, and [`table`](Self::table) is not set.
+/// - The counter is plain, and `fsync` is off or the table is `UNLOGGED`.
+/// - The counter is hybrid and more than a second ahead of the server's clock, and the server has an
+///   asynchronous standby or is unsafe for a plain counter.
 pub struct Postgres<T = Timestamp> {
     pub(crate) backend: Remote<Row>,
     pub(crate) values: Values<T>,
@@ -60,15 +79,20 @@ pub struct Postgres<T = Timestamp> {
 store!(Postgres, timeout = "2 s", retry_for = "10 s", sequence = "row");
 
 impl Postgres {
-    /// Takes `postgres://USER:PASSWORD@HOST[:PORT][,HOST…]/DATABASE[?NAME=VALUE…]`, or libpq's
-    /// `NAME=VALUE` pairs. Of several hosts, the one that accepts writes is used.
+    /// Returns a store for the row named `counter`. It connects on first use.
     ///
-    /// An `sslmode` of `require`, `verify-ca` or `verify-full` demands TLS, and verifies the
-    /// certificate and the name. So do `sslrootcert`, `sslcert` and `sslkey`, whose files are read
-    /// now. Without any of them, TLS is used if it works, and plain text otherwise. With
-    /// `sslmode=disable`, and on a Unix socket, it is always plain text.
+    /// `url` is `postgres://USER:PASSWORD@HOST[:PORT][,HOST…]/DATABASE[?NAME=VALUE…]`, or libpq's
+    /// `NAME=VALUE` pairs. If it lists several servers, the store uses the one that accepts writes.
     ///
-    /// Fails on a bad URL or file, and on a name with a NUL character.
+    /// An `sslmode` of `require`, `verify-ca` or `verify-full` requires TLS, and verifies the
+    /// server's certificate and name. The parameters `sslrootcert`, `sslcert` and `sslkey` also
+    /// require TLS, and this method reads their files. Without any of these settings, the store uses
+    /// TLS if it works, and plain text otherwise. With `sslmode=disable`, and on a Unix socket, the
+    /// store always uses plain text.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the URL or one of its files is invalid, or if `counter` contains a NUL character.
     pub fn new(url: &str, counter: &str) -> Result<Self, Error> {
         Ok(Self {
             backend: Remote::new(url::parse(url), Row::new(counter))?,
@@ -78,29 +102,34 @@ impl Postgres {
 }
 
 impl<T> Postgres<T> {
-    /// Uses this table, whatever the search path. The default is the first `counters` on that path,
-    /// which behind a pooler another client may have changed.
+    /// Sets the table that holds the counter. The default is the first table named `counters` on
+    /// the search path.
     ///
-    /// Both are quoted as identifiers, so their case counts. Fails on one that is empty, is longer
-    /// than 63 bytes, or has a NUL character.
+    /// Set it if you use a pooler, because another client can change the search path of a pooled
+    /// session. Both names are quoted as identifiers, so they are case-sensitive.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a name is empty, is longer than 63 bytes, or contains a NUL character.
     pub fn table(mut self, schema: &str, name: &str) -> Result<Self, Error> {
         let table = Table::new(schema, name).map_err(|failure| failure.at(Row::STORE))?;
         self.backend.counter.id.table = table;
         Ok(self)
     }
 
-    /// Makes it a [hybrid counter](crate::store#hybrid-counters), which stays unique when the
-    /// server loses commits. The default is a plain one.
+    /// Sets whether the counter is [hybrid](crate::store#hybrid-counters), which keeps its values
+    /// unique when the server loses commits. The default is a plain counter.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
         self.backend.counter.is_hybrid = hybrid;
         self
     }
 
-    /// Sets the most connections to each server. The default is 8.
+    /// Sets the maximum number of connections to each server. The default is 8.
     ///
-    /// Connections are opened as they are needed. One that is idle for 30 s is closed, unless it
-    /// is the last. With fewer connections, requests wait longer and share larger statements.
+    /// Connections are opened as they are needed. A connection that is idle for 30 s is closed,
+    /// unless it is the last one. With fewer connections, requests wait longer and share larger
+    /// statements.
     ///
     /// The returned store no longer shares connections with its earlier clones, so call this before
     /// [`sequence`](Self::sequence).
@@ -112,9 +141,9 @@ impl<T> Postgres<T> {
         self
     }
 
-    /// Asks `password` for the password of each new connection, so that it can rotate.
+    /// Calls `password` for each new connection, so that the password can rotate.
     ///
-    /// The wait counts against the attempt's timeout, and an error is retried.
+    /// The call counts towards the attempt's timeout. An error is treated as a transient failure.
     ///
     /// ```
     /// use tower_coalesce::store::Postgres;

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::{Connection, LINGER};
+use super::connection::{CLOSE_TIMEOUT, Connection};
 use super::scheduler::{Caller, Operation, Reply, Scheduler, Statement};
 use super::url::Config;
 use super::wire;
@@ -36,7 +36,7 @@ impl Caller for Sender {
     }
 }
 
-/// The first request sets it up, because only a request knows `max_connections`.
+/// The first request initialises the pool, because only a request knows `max_connections`.
 #[derive(Default)]
 pub(crate) struct Pool(OnceLock<Mutex<State>>);
 
@@ -52,7 +52,7 @@ struct State {
     connect_pause: Duration,
     /// The one task that calls `dispatch` later, and when it does. Dropping the set aborts the task.
     timer: Option<(Duration, JoinSet<()>)>,
-    /// Since when a statement has been ready without any task making progress.
+    /// The time since which a statement has been ready, and no task has made progress.
     stalled_since: Option<Duration>,
     longest_timeout: Duration,
 }
@@ -60,18 +60,18 @@ struct State {
 #[derive(Default)]
 struct Counts {
     /// Includes connections that are being opened or closed.
-    connections: Count,
+    connections: RefCount,
     /// Tasks that were spawned to take an idle connection, and have not run yet.
-    starting: Count,
-    connecting: Count,
-    executing: Count,
+    starting: RefCount,
+    connecting: RefCount,
+    executing: RefCount,
 }
 
-/// Counts its clones. A task that is dropped with its runtime thus needs no lock to be uncounted.
+/// Counts its clones. A task that is dropped with its runtime thus lowers the count without a lock.
 #[derive(Clone, Default)]
-struct Count(Arc<()>);
+struct RefCount(Arc<()>);
 
-impl Count {
+impl RefCount {
     fn get(&self) -> usize {
         Arc::strong_count(&self.0) - 1
     }
@@ -80,7 +80,7 @@ impl Count {
 struct Pooled {
     connection: Connection,
     is_reused: bool,
-    counted: Count,
+    counted: RefCount,
 }
 
 /// Queues an operation on the attempt's server, and waits for the reply.
@@ -133,7 +133,7 @@ impl State {
     /// Resets the pool if its tasks have stopped running. Every step of a task has a time limit,
     /// but a task on a runtime that nobody polls stays counted forever.
     fn reset_if_stalled(&mut self, now: Duration) {
-        let longest_step = self.longest_timeout.saturating_mul(2).saturating_add(2 * LINGER);
+        let longest_step = self.longest_timeout.saturating_mul(2).saturating_add(2 * CLOSE_TIMEOUT);
         if self.stalled_since.take_if(|since| now - *since > longest_step).is_some() {
             self.counts = Counts::default();
             self.idle.clear();
@@ -215,8 +215,8 @@ fn close(server: &Arc<Server>, pooled: Pooled, limit: Duration) {
 
 /// How a runner gets its connection.
 enum Start {
-    Idle(Count),
-    Connect { connecting: Count, counted: Count, limit: Duration },
+    Idle(RefCount),
+    Connect { connecting: RefCount, counted: RefCount, limit: Duration },
 }
 
 /// A task that sends statements on one connection until none is ready.
@@ -264,7 +264,12 @@ impl Runner {
     }
 
     /// If this fails and no other connection is open, all waiting requests fail with it.
-    async fn connect(&self, connecting: Count, counted: Count, limit: Duration) -> Option<Work> {
+    async fn connect(
+        &self,
+        connecting: RefCount,
+        counted: RefCount,
+        limit: Duration,
+    ) -> Option<Work> {
         let Node { address, config, credentials, .. } = &*self.server;
         let opened = timeout(limit, Connection::open(address, config, credentials)).await;
         let mut state = lock(&self.server);
@@ -319,7 +324,7 @@ impl Runner {
 }
 
 /// A statement with its connection, counted in `Counts::executing`.
-type Work = (Pooled, Statement<Sender>, Count);
+type Work = (Pooled, Statement<Sender>, RefCount);
 
 /// If a runner is dropped with its runtime, no other task may be left to serve the waiting
 /// requests. Dropping their senders makes the callers submit them again, from their own runtimes.

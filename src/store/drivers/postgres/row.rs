@@ -33,7 +33,7 @@ pub(crate) struct Row {
 impl Row {
     pub(super) fn new(name: &str) -> Result<Self, Failure> {
         if name.contains('\0') {
-            let what = format!("bad counter name {name:?}: text cannot hold a NUL character");
+            let what = format!("bad counter name {name:?}: it must not contain a NUL character");
             return Err(Failure::config(what));
         }
         let id = RowId { table: Table::OnPath, name: name.into() };
@@ -83,14 +83,14 @@ impl Row {
         Failure::counter(ErrorKind::NoCounter, what)
     }
 
-    /// Says what an error from the server means for this counter.
+    /// Adds the counter's name, and advice if there is any, to an error from the server.
     fn explain(&self, verb: &str, failure: Failure) -> Failure {
         let RowId { table, name } = &self.id;
         match (failure.fault, table) {
             _ if code(&failure).is_none() => failure,
             (Fault::Counter(ErrorKind::NoCounter), Table::OnPath) => failure.saying(format!(
                 "the table `counters` is missing from the search path; if it is in another schema, \
-                 name that with `table`, and only if there is none yet, call `create`; {IF_LOST}",
+                 name that with `table`; if it does not exist, call `create`; {IF_LOST}",
             )),
             (Fault::Counter(ErrorKind::NoCounter), _) => failure
                 .saying(format!("the table {table} is missing; `create` makes it; {IF_LOST}")),
@@ -144,7 +144,7 @@ impl Counter for Row {
     }
 
     async fn create(&self, at: &At<Self>) -> Result<(), Failure> {
-        /// The errors for the slower of two clients that create the table at the same time.
+        /// If two clients create the table at the same time, the slower one gets one of these errors.
         const RACES: [SqlState; 3] =
             [SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_TABLE, SqlState::UNIQUE_VIOLATION];
         let failed_with = |result: &Result<_, _>, codes: &[SqlState]| {

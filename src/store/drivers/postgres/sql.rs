@@ -7,7 +7,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use crate::store::failure::Failure;
 
-/// The floor of a hybrid counter. Before version 14 it is rounded as a double, which is near enough.
+/// The floor of a hybrid counter. Before version 14 it is rounded to a double, which is harmless.
 const CLOCK: &str = "(extract(epoch FROM clock_timestamp()) * 262144000)::bigint";
 
 /// A reply's rows and columns, as text. NULL is empty.
@@ -34,8 +34,8 @@ impl Table {
         Ok(Self::Qualified(format!("{}.{}", quote(schema)?, quote(name)?).into()))
     }
 
-    /// `IF NOT EXISTS` would look only in the first schema of the search path. The new table would
-    /// then hide a table in a later schema, and with it the counter.
+    /// Creates the table. `IF NOT EXISTS` would look only in the first schema of the search path, so
+    /// the new table could hide the counter's table in a later schema.
     pub(super) fn create(&self) -> String {
         format!("CREATE TABLE {self} (name text PRIMARY KEY, last bigint NOT NULL)")
     }
@@ -94,7 +94,8 @@ impl RowId {
         format!("{}; {update}", self.read())
     }
 
-    /// It always writes. `WHERE last < value` would not wait for a higher value to reach the standby.
+    /// Raises the row to `value`. It always writes, because with `WHERE last < value` it would not
+    /// wait for a higher value to reach the standby.
     pub(super) fn raise(&self, value: i64) -> String {
         self.update(format_args!("GREATEST(last, {value})"))
     }
@@ -114,7 +115,7 @@ pub(crate) struct Increment {
 }
 
 impl Increment {
-    /// This is not an upsert, which would count from zero again if the row were lost.
+    /// Updates one row. An upsert would count from zero again if the row were lost.
     pub(super) fn update(&self) -> String {
         let base = if self.is_hybrid { format!("GREATEST(last, {CLOCK})") } else { "last".into() };
         self.row.update(format_args!("{base} + {}", self.count))

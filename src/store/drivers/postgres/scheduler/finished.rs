@@ -42,8 +42,9 @@ impl<C> Finished<C> {
             Outcome::Skipped(last) if *form == Form::SkipLocked => {
                 history.expires = self.now + REMEMBER_FOR;
                 history.skip(last, self.now, timeout);
-                let is_in_doubt = history.state == RowState::Held && !history.is_lock_confirmed;
-                if is_in_doubt && self.confirmations < MAX_CONFIRMATIONS {
+                let needs_confirmation =
+                    history.state == RowState::Held && !history.is_lock_confirmed;
+                if needs_confirmation && self.confirmations < MAX_CONFIRMATIONS {
                     self.confirmations += 1;
                     history.state = RowState::Unconfirmed;
                 }

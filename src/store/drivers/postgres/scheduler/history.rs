@@ -33,7 +33,7 @@ pub(super) struct History {
     pub(super) max_requests: usize,
     /// Whether a timeout lowered `max_requests`.
     pub(super) is_slow: bool,
-    /// Whether a statement for only this row has waited for a lock in vain.
+    /// Whether a statement for only this row has timed out on a lock.
     pub(super) is_lock_confirmed: bool,
     /// The row's value when it was last skipped.
     pub(super) skipped_at: Option<i64>,

@@ -123,7 +123,7 @@ impl<C: Caller> Scheduler<C> {
         self.delayed.keys().next().copied().into_iter().chain(expiries.map(|it| it.expires)).min()
     }
 
-    /// Takes the next statement. Call it only with a connection at hand: a request that joins a
+    /// Takes the next statement. Call it only when a connection is free: a request that joins a
     /// statement after it was sent would get a stale value.
     pub(super) fn next(&mut self, now: Duration) -> Option<Statement<C>> {
         let (kind, index) = self.next_turn(now)?;
@@ -154,7 +154,7 @@ impl<C: Caller> Scheduler<C> {
             (_, Form::WaitForLocks) => learnt.min(LONGEST_SHARED_WAIT),
             (RowState::Free | RowState::Contended, _) => learnt,
             (RowState::Unconfirmed, _) => FIRST_PAUSE,
-            // The wait is probably in vain, so it must not delay other requests for long.
+            // The wait will probably time out, so it must not delay other requests for long.
             _ if self.max_connections == 1 => learnt.min(2 * LOCK_TIMEOUT) / (backlog as u32 + 1),
             _ => learnt / (backlog as u32 + 1),
         };

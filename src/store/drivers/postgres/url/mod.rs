@@ -1,5 +1,5 @@
-//! Reads connection strings as libpq does. The client's own parser refuses many of libpq's
-//! parameters, quotes parts of the string, and adds a host where libpq replaces one.
+//! Reads connection strings as libpq does. The parser of `tokio-postgres` refuses many of libpq's
+//! parameters, quotes the string in its errors, and adds a host where libpq replaces one.
 
 mod parameters;
 mod syntax;
@@ -17,7 +17,7 @@ use crate::store::remote::url::{Url, list, scheme};
 
 const FORM: &str = "invalid connection string; write postgres://USER:PASSWORD@HOST:PORT/DATABASE";
 
-/// What a connection string says beyond the address.
+/// A server's settings from the connection string, apart from its address.
 #[derive(Clone)]
 pub(crate) struct Config {
     pub(super) client: tokio_postgres::Config,
@@ -45,8 +45,8 @@ fn servers(parameters: &Parameters) -> Result<Vec<(Address, Config)>, Failure> {
     if count == 0 {
         return Err(Failure::bad_url(FORM));
     }
-    let is_even = [hosts.len(), ips.len()].iter().all(|&len| len == 0 || len == count);
-    if !is_even || ports.len() > 1 && ports.len() != count {
+    let lengths_match = [hosts.len(), ips.len()].iter().all(|&len| len == 0 || len == count);
+    if !lengths_match || ports.len() > 1 && ports.len() != count {
         return Err(Failure::bad_url("its lists of hosts, addresses and ports differ in length"));
     }
     let server = |index: usize| {
@@ -65,9 +65,9 @@ fn server(
 ) -> Result<(Address, Config), Failure> {
     let mut config =
         Config { client: client(parameters), host: String::new(), tls: Tls::default() };
-    let is_folder = host.starts_with('/');
+    let is_directory = host.starts_with('/');
     #[cfg(unix)]
-    if is_folder && ip.is_empty() {
+    if is_directory && ip.is_empty() {
         // As in libpq, a socket has no TLS, whatever the parameters say.
         config.client.ssl_mode(SslMode::Disable);
         let path = std::path::Path::new(host).join(format!(".s.PGSQL.{port}"));
@@ -76,7 +76,7 @@ fn server(
     if !ip.is_empty() && ip.parse::<IpAddr>().is_err() {
         return Err(Failure::bad_url("`hostaddr` must be an IP address"));
     }
-    config.host = if is_folder || host.is_empty() { ip } else { host.trim() }.to_owned();
+    config.host = if is_directory || host.is_empty() { ip } else { host.trim() }.to_owned();
     let address = Address::tcp(if ip.is_empty() { host } else { ip }, port)?;
     if config.client.ssl_mode(tls::mode(parameters)?).get_ssl_mode() != SslMode::Disable {
         config.tls = tls::settings(parameters)?;

@@ -1,4 +1,4 @@
-//! libpq's parameters, and which of their values the store can honour.
+//! libpq's parameters, and the values of each that the store supports.
 
 use std::collections::HashMap;
 
@@ -8,24 +8,24 @@ use crate::store::failure::Failure;
 use crate::store::remote::url::{holds_secret, is_mangled_path, is_name};
 
 const DEFAULT_PORT: u16 = 5432;
-const SEPARATE: &str = "write postgres://USER:PASSWORD@HOST/DATABASE?NAME=VALUE&NAME=VALUE, or \
+const SEPARATOR_ADVICE: &str = "write postgres://USER:PASSWORD@HOST/DATABASE?NAME=VALUE&NAME=VALUE, or \
                         NAME=VALUE with spaces between, and '' for an empty value";
 
-/// What a parameter may hold.
+/// The values that a parameter accepts.
 enum Rule {
     Text,
     /// Text that the server repeats when it refuses a login.
     Echoed,
-    /// The server's settings, which it repeats likewise.
+    /// Settings for the server, which also repeats them when it refuses a login.
     Options,
     /// A list with an entry for each server.
     Servers,
     OneOf(&'static [&'static str]),
-    /// It has no effect.
+    /// A number, which is ignored.
     Number,
-    /// It has no effect.
+    /// A word, which is ignored.
     Word,
-    /// Nothing, since it demands what the store cannot do. This says what to do instead.
+    /// Only an empty value, because the store cannot do what it asks. Holds advice for the user.
     Unsupported(&'static str),
 }
 
@@ -43,7 +43,7 @@ fn rule(name: &str) -> Option<Rule> {
         "channel_binding" => OneOf(&["disable", "prefer", "require"]),
         "sslsni" | "requiressl" => OneOf(&["0", "1"]),
 
-        // These values ask for nothing that the store does not do anyway.
+        // The store already does what these values ask for.
         "gssencmode" => OneOf(&["disable", "prefer"]),
         "load_balance_hosts" => OneOf(&["disable", "random"]),
         "min_protocol_version" => OneOf(&["3.0"]),
@@ -75,16 +75,16 @@ fn rule(name: &str) -> Option<Rule> {
         | "oauth_issuer"
         | "oauth_client_id"
         | "oauth_client_secret"
-        | "oauth_scope" => Unsupported("remove it if you can do without"),
+        | "oauth_scope" => Unsupported("remove it if you do not need it"),
         _ => return None,
     })
 }
 
-/// Parameters that have passed their rules. As in libpq, the last of a name counts.
+/// Validated parameters. As in libpq, a repeated parameter has its last value.
 pub(super) struct Parameters(HashMap<String, String>);
 
 impl Parameters {
-    /// `text` is the query, or the whole string if that is no URL.
+    /// `text` is the query, or the whole string if that is not a URL.
     pub(super) fn new(pairs: Pairs, text: &str) -> Result<Self, Failure> {
         let mut all = HashMap::new();
         for (name, mut value) in pairs {
@@ -97,8 +97,8 @@ impl Parameters {
                 return Err(Failure::bad_url(format_args!(
                     "it gives two values for `{name}`; name each server once, as in \
                      postgres://USER:PASSWORD@HOST:PORT,HOST:PORT/DATABASE or host=A,B port=1,2. \
-                     Where libpq takes the last value, version 0.1.1 tried them in order, so its \
-                     counter is on the first server that accepted writes"
+                     libpq uses the last value, but version 0.1.1 of this crate tried the values in \
+                     order, so a counter that it used is on the first server that accepted writes"
                 )));
             }
             all.insert(name, value);
@@ -106,7 +106,7 @@ impl Parameters {
         Ok(Self(all))
     }
 
-    /// As in libpq, an empty value is none.
+    /// As in libpq, an empty value counts as missing.
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.raw(name).filter(|value| !value.is_empty())
     }
@@ -119,7 +119,7 @@ impl Parameters {
         self.get(name).map(|list| list.split(',').collect()).unwrap_or_default()
     }
 
-    /// Never empty.
+    /// Returns at least one port.
     pub(super) fn ports(&self) -> Result<Vec<u16>, Failure> {
         ports(self.get("port").unwrap_or_default())
     }
@@ -132,17 +132,18 @@ fn ports(list: &str) -> Result<Vec<u16>, Failure> {
 }
 
 fn check(rule: &Rule, name: &str, value: &str) -> Result<(), Failure> {
-    // A setting with a dot in its name is an application's own, and is not repeated.
-    let is_own = |word: &&str| word.split('=').next().is_some_and(|name| name.contains('.'));
-    let swallowed = || format!("`{name}` runs on into another parameter; {SEPARATE}");
+    // A setting with a dot in its name belongs to an application, and the server does not repeat it.
+    let is_custom = |word: &&str| word.split('=').next().is_some_and(|name| name.contains('.'));
+    let missing_separator =
+        || format!("`{name}` runs on into another parameter; {SEPARATOR_ADVICE}");
     let why = match rule {
         _ if value.contains('\0') => format!("`{name}` holds a NUL character"),
-        Rule::Echoed if holds_secret(value) => swallowed(),
-        Rule::Options if value.split(' ').filter(|word| !is_own(word)).any(holds_secret) => {
-            swallowed()
+        Rule::Echoed if holds_secret(value) => missing_separator(),
+        Rule::Options if value.split(' ').filter(|word| !is_custom(word)).any(holds_secret) => {
+            missing_separator()
         }
-        Rule::Servers if is_mangled_path(value) => swallowed(),
-        Rule::Word if value.contains('=') => swallowed(),
+        Rule::Servers if is_mangled_path(value) => missing_separator(),
+        Rule::Word if value.contains('=') => missing_separator(),
         Rule::Number if !value.is_empty() && value.trim().parse::<i64>().is_err() => {
             format!("`{name}` must be a number")
         }
@@ -165,8 +166,8 @@ fn unknown(name: &str, text: &str) -> Failure {
     let follows_password = text.find("password").is_some_and(|at| text[at..].contains(name));
     if follows_password || text.contains('@') {
         return Failure::bad_url(
-            "it has an unknown option, which is not shown as it may be part of the password; \
-             percent-encode a password in a URL, and write password='…' elsewhere",
+            "it has an unknown option, which is not shown because it may be part of the password; \
+             percent-encode a password in a URL, or write password='…' in NAME=VALUE pairs",
         );
     }
     Failure::bad_url(format_args!("unknown option `{name}`; {FORM}"))

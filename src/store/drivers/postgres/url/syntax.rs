@@ -4,10 +4,10 @@ use super::FORM;
 use crate::store::failure::Failure;
 use crate::store::remote::url::{Url, decode};
 
-/// In the order of the text, and decoded.
+/// Decoded names and values, in the order in which they were written.
 pub(super) type Pairs = Vec<(String, String)>;
 
-/// The parts before the query come first, under the names of their parameters.
+/// Reads a URL. The parts before the query become the first parameters.
 pub(super) fn url(url: &Url<'_>) -> Result<Pairs, Failure> {
     if !matches!(&*url.scheme, "postgres" | "postgresql") || url.location.contains('@') {
         return Err(Failure::bad_url(FORM));

@@ -1,4 +1,4 @@
-//! What a connection string says of TLS.
+//! The TLS settings of a connection string.
 
 use tokio_postgres::config::SslMode;
 
@@ -14,7 +14,7 @@ pub(super) fn mode(parameters: &Parameters) -> Result<SslMode, Failure> {
         || parameters.get("channel_binding") == Some("require")
         || parameters.get("sslnegotiation") == Some("direct");
     match parameters.get("sslmode") {
-        // As in libpq, whatever files are named.
+        // As in libpq, this overrides any certificate files.
         Some("disable") => Ok(SslMode::Disable),
         None | Some("allow" | "prefer") if !is_implied => {
             Ok(Tls::require().map_or(SslMode::Disable, |()| SslMode::Prefer))
