@@ -9,7 +9,7 @@ use redis::{Cmd, FromRedisValue, InfoDict, Value, cmd};
 
 use super::client::Client;
 use super::reply::parse_integer;
-use super::role::{self, Mode, Role};
+use super::role::{self, Role};
 use super::url::SENTINEL_FORM;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
@@ -23,10 +23,7 @@ pub(super) async fn role(client: &Client<'_>) -> Result<(), Failure> {
     };
     let topology = &client.attempt.config.topology;
     let failure = match role.mode.filter(|mode| *mode != topology.data_mode()) {
-        Some(Mode::Cluster) => {
-            Failure::new(Fault::Refused(ErrorKind::Unsafe), Mode::Cluster.advice())
-        }
-        Some(mode) => Failure::new(Fault::Refused(ErrorKind::Config), mode.advice()),
+        Some(mode) => Failure::new(Fault::Refused(ErrorKind::Unsafe), mode.advice()),
         None if !role.is_replica => return Ok(()),
         None if topology.is_discovered() => role::demoted(),
         None => {

@@ -40,12 +40,13 @@ async fn primary(
     let mut command = cmd("SENTINEL");
     command.arg("GET-MASTER-ADDR-BY-NAME").arg(&service.name);
     let reply = connection.send(&command).await?;
-    // A data server that needs a login does not tell its mode, but it does say this.
+    // A data server reports an unknown command even before a login, unlike its mode.
     if is_error_with(&reply, "unknown command") {
-        return Err(Failure::config(format!(
+        let failure = Failure::config(format!(
             "the server is not a Sentinel; list the Sentinels in {SENTINEL_FORM}, or use \
              {SINGLE_FORM} for one server"
-        )));
+        ));
+        return Err(connection.explain(failure, Mode::Sentinel).await);
     }
     decode(reply, || "cannot ask for the primary".to_owned())
 }
