@@ -1,5 +1,6 @@
 //! Redis servers: alone, under Sentinel, and as a Cluster.
 
+mod clients;
 mod cluster;
 mod sentinel;
 mod server;
@@ -14,6 +15,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 use tower_coalesce::store::Redis;
 
+pub use self::clients::{call_tenants, with_password};
 pub use self::cluster::Cluster;
 pub use self::sentinel::{SERVICE, Sentinels};
 pub use self::server::Server;
@@ -44,6 +46,34 @@ impl Site {
         self.launch(&["./redis.conf"], settings, "PING").await
     }
 
+    /// Starts a Sentinel that names `primary` for `SERVICE`, and never fails over. Unless `more`
+    /// configuration gives it the primary's password, it does not learn of a failover either.
+    pub async fn start_sentinel(&self, primary: u16, more: &str) -> Process {
+        let file = format!("sentinel monitor {SERVICE} 127.0.0.1 {primary} 9\n{more}\n");
+        self.start_with_file(&file, &["--sentinel"]).await
+    }
+
+    /// Starts a Cluster node that knows no other node.
+    pub async fn start_cluster_node(&self, bus: &DeadPort, settings: &[&str]) -> Process {
+        let cluster = ["--cluster-enabled", "yes", "--cluster-port", &bus.number().to_string()];
+        self.start(&[&cluster, settings].concat()).await
+    }
+
+    /// Assigns all slots to this Cluster node, and waits until it serves them.
+    pub async fn take_all_slots(&self) {
+        self.run::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]).await;
+        until("the Cluster is up", async || self.poll::<()>(&["GET", "a"]).await.is_some()).await;
+    }
+
+    /// Returns how often the server has run `command`, including the times that it refused to.
+    pub async fn calls(&self, command: &str) -> u64 {
+        let info = self.run::<redis::InfoDict>(&["INFO", "commandstats"]).await;
+        let stats: String = info.get(&format!("cmdstat_{command}")).unwrap_or_default();
+        let fields = stats.split(',').filter_map(|field| field.split_once('='));
+        let counts = fields.filter(|(name, _)| matches!(*name, "calls" | "rejected_calls"));
+        counts.map(|(_, count)| count.parse::<u64>().unwrap()).sum()
+    }
+
     /// The server is up once the command `probe` succeeds.
     async fn launch(&self, file: &[&str], settings: &[&str], probe: &str) -> Process {
         let mut command = Command::new("redis-server");
@@ -59,6 +89,12 @@ impl Site {
     pub async fn follow(&self, port: u16) {
         self.run::<()>(&["CONFIG", "SET", "masterauth", PASSWORD]).await;
         self.run::<()>(&["REPLICAOF", "127.0.0.1", &port.to_string()]).await;
+    }
+
+    /// `rules` are the arguments of `ACL SETUSER`.
+    pub async fn add_user(&self, rules: &str) {
+        let words: Vec<_> = ["ACL", "SETUSER"].into_iter().chain(rules.split(' ')).collect();
+        self.run(&words).await
     }
 
     pub async fn until_it_has(&self, key: &str) {
@@ -104,6 +140,13 @@ impl Site {
         let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
         redis::Cmd::new().arg(words).query_async(&mut connection).await
     }
+}
+
+/// Returns a URL for the Sentinels at these ports. It already has a query.
+pub fn sentinel_url(ports: &[u16]) -> String {
+    let hosts: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
+    let hosts = hosts.join(",");
+    format!("redis+sentinel://:{PASSWORD}@{hosts}/{SERVICE}?sentinel_password={PASSWORD}")
 }
 
 pub fn url(port: u16) -> String {

@@ -5,7 +5,7 @@ use tower_coalesce::store::Redis;
 
 use super::super::checks::PASSWORD;
 use super::super::until;
-use super::server::{Server, list};
+use super::server::Server;
 
 /// The name under which the Sentinels know the primary.
 pub const SERVICE: &str = "main";
@@ -51,8 +51,7 @@ impl Sentinels {
     }
 
     pub fn url_of<'a>(sentinels: impl IntoIterator<Item = &'a Server>) -> String {
-        let hosts = list(sentinels);
-        format!("redis+sentinel://:{PASSWORD}@{hosts}/{SERVICE}?sentinel_password={PASSWORD}")
+        super::sentinel_url(&sentinels.into_iter().map(|it| it.proxy.port).collect::<Vec<_>>())
     }
 
     /// Returns a hybrid counter with the default fence.

@@ -1,8 +1,7 @@
 //! Many tenants, slow logins, proxies and odd replies.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -12,32 +11,12 @@ use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tower_coalesce::Timestamp;
-use tower_coalesce::store::{Error, ErrorKind, Redis};
+use tower_coalesce::store::{ErrorKind, Redis};
 
 use crate::common::checks::{PASSWORD, assert_fails, fails_at_once, one};
 use crate::common::mock::answering;
-use crate::common::redis::{DURABLE, Site, VOLATILE, url};
+use crate::common::redis::{DURABLE, Site, VOLATILE, call_tenants, url, with_password};
 use crate::common::{DeadPort, PATIENCE, Process, Proxy, until};
-
-/// Makes `redis` wait for `delay` to get `password`. Also returns how often it has asked.
-fn with_password(
-    redis: Redis,
-    password: &'static str,
-    delay: Duration,
-) -> (Redis, Arc<AtomicUsize>) {
-    let asked = Arc::new(AtomicUsize::new(0));
-    let counter = asked.clone();
-    let redis = redis.password_with(move || {
-        counter.fetch_add(1, SeqCst);
-        sleep(delay).map(move |()| Ok::<_, Infallible>(password.to_owned()))
-    });
-    (redis, asked)
-}
-
-fn call_tenants(redis: &Redis, tenants: usize) -> JoinSet<Result<u64, Error>> {
-    let tenant = |number: usize| redis.sequence(&number.to_string()).unwrap();
-    (0..tenants).map(tenant).map(|tenant| async move { one(&tenant).await }).collect()
-}
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]

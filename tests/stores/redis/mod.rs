@@ -1,7 +1,9 @@
 mod cluster;
 mod faults;
+mod fence;
 mod history;
 mod sentinel;
+mod wrong_server;
 
 use std::time::Duration;
 
@@ -173,7 +175,7 @@ async fn check_names_each_unsafe_setting() {
     assert!(error.to_string().ends_with("cannot read the setting appendonly"), "{error}");
 }
 
-/// Follows the steps in `docs/stores.md`.
+/// Follows the steps in `docs/redis.md`.
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
 async fn making_an_existing_server_durable_keeps_its_counter() {

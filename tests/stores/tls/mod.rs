@@ -1,4 +1,5 @@
 mod postgres;
+mod redis;
 
 use std::sync::Arc;
 use std::time::Duration;

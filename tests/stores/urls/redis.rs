@@ -1,6 +1,6 @@
 //! The parts of a Redis URL that other clients read.
 
-use tower_coalesce::store::Redis;
+use tower_coalesce::store::{Any, Redis};
 
 use super::{has_nodes, refused};
 use crate::common::checks::{PASSWORD, one};
@@ -43,7 +43,7 @@ fn part_that_could_pick_another_counter_is_refused() {
             refused(Redis::new(url, "k"), cause);
         }
     }
-    for url in ["redis://a/3/4", "redis://a/3;db=4", "redis+sentinel://a/0", "redis+cluster://a"] {
+    for url in ["redis://a/3/4", "redis://a/3;db=4"] {
         refused(Redis::new(url, "k"), "must be redis://");
     }
 }
@@ -66,6 +66,56 @@ fn part_that_is_harmless_or_agrees_is_accepted() {
     }
     let url = "unix:///run/a@1/r.sock?db=3&db=3&pass=hunter2@&path=/run/a@1/r.sock";
     has_nodes(Redis::new(url, "k"), &["/run/a@1/r.sock"]);
+}
+
+#[test]
+fn sentinel_and_cluster_urls_list_their_servers() {
+    for (url, nodes) in [
+        ("redis+sentinel://a,b:1,[::1],[::1]:2/main", ["a:26379", "b:1", "[::1]:26379", "[::1]:2"]),
+        (" Redis+Cluster://a, b:1,[::1],[::1]:2/0/", ["a:6379", "b:1", "[::1]:6379", "[::1]:2"]),
+    ] {
+        has_nodes(Redis::new(url, "k"), &nodes);
+        has_nodes(Any::new(&url.replace("://", "://app:hunter2@"), "k"), &nodes);
+    }
+    let url = "redis+sentinel://a/main/3?sentinel_username=u&sentinel_password=hunter2@";
+    has_nodes(Redis::new(url, "k"), &["a:26379"]);
+}
+
+#[test]
+fn bad_sentinel_or_cluster_url_is_refused_with_the_right_form() {
+    for (url, cause) in [
+        ("redis+sentinel://a", "[,HOST…]/SERVICE[/DATABASE]"),
+        ("redis+sentinel://a/main/x", "database is not a number"),
+        ("redis+sentinel://a/main&sentinel_password=hunter2", "name of a service"),
+        ("redis+sentinel://a/main?password=hunter2", "only `sentinel_username`"),
+        ("redis+sentinel://a/main?sentinel_username=u", "no `sentinel_password`"),
+        ("redis+sentinel://a/main,redis+sentinel://b/main", "repeats the scheme"),
+        ("redis+cluster://a/3", "only database 0"),
+        ("redis+cluster://a?sentinel_password=hunter2", "only `wait_for_replicas`"),
+        ("redis+cluster://", "[:PORT][,HOST…]"),
+        ("redis+cluster://a,,b", "[:PORT][,HOST…]"),
+        ("redis+cluster://a:99999", "[:PORT][,HOST…]"),
+        ("redis+cluster://::1:7000", "[:PORT][,HOST…]"),
+        ("redis://:hunter2@a,b", "use redis+sentinel://"),
+    ] {
+        refused(Redis::new(url, "k"), cause);
+    }
+}
+
+#[test]
+fn bad_fence_is_refused_in_every_form() {
+    for url in ["redis://a", "unix:///r.sock", "redis+sentinel://a/main", "redis+cluster://a"] {
+        Redis::new(&format!("{url}?wait_for_replicas=2"), "k").unwrap();
+        for query in [
+            "wait_for_replicas",
+            "wait_for_replicas=-1",
+            "wait_for_replicas=all",
+            "wait_for_replicas=1&wait_for_replicas=2",
+            "waitForReplicas=1",
+        ] {
+            refused(Redis::new(&format!("{url}?{query}"), "k"), "wait_for_replicas");
+        }
+    }
 }
 
 #[test]

@@ -18,13 +18,16 @@ const ODDITIES: [&str; 16] =
 const SEPARATORS: &str = ":/@?&=;,# '";
 
 /// `H` and `P` are the server's host and port, `D` is a folder, and `$` is the password.
-const FORMS: [&str; 20] = [
+const FORMS: [&str; 23] = [
     "redis://:$@H:P/3",
     "redis://u:$@H:P/3?protocol=3",
     "redis://H:P/3?protocol=3&password=$",
     "unix://D/r.sock?pass=$&db=3",
     "unix://D/r.sock?protocol=3&user=u&pass=$",
     "redis+unix://u:$@D/r.sock",
+    "redis+sentinel://u:$@H:P/main/3?wait_for_replicas=1",
+    "redis+sentinel://H:P/main?sentinel_password=$&sentinel_username=u",
+    "redis+cluster://:$@H:P",
     "postgres://u:$@H:P/db",
     "postgres://u:$@H:P/db?sslmode=disable",
     "postgres://H:P/db?password=$&user=u",
