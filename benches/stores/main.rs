@@ -9,6 +9,7 @@
 //! interval. Redis keeps no log, so that the disk hides no cost. PostgreSQL flushes every commit.
 
 mod duel;
+mod fence;
 mod hot;
 mod hybrid;
 mod lookup;
@@ -55,6 +56,7 @@ enum Case {
     Lookup,
     HybridPostgres,
     HybridRedis,
+    FenceRedis,
     Sqlite,
 }
 
@@ -101,6 +103,7 @@ async fn run(case: Case, args: &Args) -> Result<Vec<Row>> {
             let _server = site.start(redis::VOLATILE).await;
             vec![hybrid::run("Redis", &site.url(), rounds).await?]
         }
+        Case::FenceRedis => fence::run(rounds).await?,
         #[cfg(feature = "sqlite")]
         Case::Sqlite => vec![sqlite::run(rounds).await?],
         #[cfg(not(feature = "sqlite"))]

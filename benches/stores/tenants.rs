@@ -39,19 +39,24 @@ impl Case {
 
         let proxy = Proxy::delayed(self.port, ROUND_TRIP);
         let far = Any::new(&(self.url)(proxy.port), &name(0))?;
+        self.measure(far, &proxy, ROUND_TRIP).await
+    }
+
+    /// `store` must connect through `proxy`. `distance` is only for the report.
+    pub async fn measure(&self, store: Any, proxy: &Proxy, distance: Duration) -> Result<Row> {
         let layer = CoalesceLayer::new().close_on_regression(true);
         let tenants = Sequences::new(move |name: String| {
-            ready(far.sequence(&name).map(|store| layer.layer(store)))
+            ready(store.sequence(&name).map(|store| layer.layer(store)))
         });
         let outcomes = offer(tenants).await?;
         if let Some(Err(error)) = outcomes.iter().find(|outcome| outcome.is_err()) {
             eprintln!("the first failure: {error:#}");
         }
         let latencies = outcomes.into_iter().flatten().collect();
-        Ok(self.row(latencies, proxy.connections()))
+        Ok(self.row(latencies, proxy.connections(), distance))
     }
 
-    fn row(&self, mut latencies: Vec<Duration>, connections: usize) -> Row {
+    fn row(&self, mut latencies: Vec<Duration>, connections: usize, distance: Duration) -> Row {
         latencies.sort();
         let served = latencies.len();
         let [p50, p99, longest] = [50, 99, 100].map(|percent| {
@@ -60,7 +65,7 @@ impl Case {
         let p99_target = self.p99_under.map(|limit| format!("p99 under {limit:?}; "));
         Row {
             case: format!(
-                "{TENANTS} tenants, {} {ROUND_TRIP:?} away, {CALLS_A_SECOND} calls a second",
+                "{TENANTS} tenants, {} {distance:?} away, {CALLS_A_SECOND} calls a second",
                 self.store
             ),
             target: format!(
