@@ -1,4 +1,4 @@
-//! What went wrong in one attempt, and what follows from it.
+//! The failure of one attempt, and how the store reacts to it.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tower::timeout::error::Elapsed;
 
 use super::error::{Error, ErrorKind, Source};
 
-/// An [`Error`] that does not yet say where it happened.
+/// An [`Error`] that does not name its store and server yet.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub(crate) fault: Fault,
@@ -18,27 +18,29 @@ pub(crate) struct Failure {
     source: Option<Source>,
 }
 
-/// Decides what follows a failed attempt. Those without a kind may pass, and are `Unavailable`.
+/// Decides what happens after a failed attempt. The variants without an [`ErrorKind`] are
+/// transient, and are reported as `Unavailable`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
-    /// No connection could be made. The next node is tried.
+    /// The store could not connect. The next server is tried.
     Unreachable,
-    /// The connection failed. The next node is tried.
+    /// The connection failed. The next server is tried.
     Disconnected,
-    /// A connection that was open already failed, so it may just have been idle for too long. The
-    /// attempt is repeated on a new one.
+    /// A reused connection failed, perhaps only because it was idle for too long. The attempt is
+    /// repeated on a new connection.
     Stale,
-    /// The node cannot serve now. The next is tried.
+    /// The server cannot serve requests now. The next server is tried.
     Unavailable,
-    /// The node sheds load. It is tried again after a pause.
+    /// The server is overloaded. The same server is tried after a pause.
     Busy,
-    /// The node is sound, but somebody holds this counter. It is tried again after a pause.
+    /// Another client has locked this counter. The same server is tried after a pause.
     Locked,
-    /// This node will not serve, but another may. The request fails once all have refused.
+    /// This server refuses permanently, but another server may not. The request fails once all
+    /// servers have refused.
     Refused(ErrorKind),
-    /// Trying again cannot help. The request fails, and later ones start at the next node.
+    /// A retry cannot help. The request fails, and later requests start at the next server.
     Permanent(ErrorKind),
-    /// The node and the connection are sound, but this counter is not. The request fails.
+    /// The failure concerns only this counter, not the server or the connection. The request fails.
     Counter(ErrorKind),
 }
 
@@ -60,7 +62,7 @@ impl Failure {
         Self::new(Fault::Permanent(ErrorKind::Config), what)
     }
 
-    /// `why` must not quote the URL, which may hold a password anywhere if it is malformed.
+    /// `why` must not quote the URL, because any part of a malformed URL may be a password.
     pub(crate) fn bad_url(why: impl fmt::Display) -> Self {
         Self::config(format!("bad URL: {why}"))
     }
@@ -73,17 +75,17 @@ impl Failure {
         Self::new(Fault::Counter(kind), what)
     }
 
-    /// `what` did not come in time.
+    /// Reports that `what` did not arrive within `timeout`.
     pub(crate) fn timeout(what: &str, timeout: Duration) -> Self {
         Self::new(Fault::Unavailable, format!("no {what} in {timeout:?}")).because(Elapsed::new())
     }
 
-    /// A connection's failure. It is a refusal if the peer's bytes were at fault, which is how
-    /// rustls reports a certificate that either side refused.
+    /// Classifies an I/O error. `InvalidData` is a refusal, because rustls uses it for a
+    /// certificate that either side rejected.
     pub(crate) fn connection(what: &'static str, source: impl Into<BoxError>) -> Self {
         let source = source.into();
         let fault = match io_cause(&*source).filter(|e| e.kind() == io::ErrorKind::InvalidData) {
-            // An alert is the server's verdict on us.
+            // A TLS alert means that the server rejected this client.
             Some(error) if error.to_string().contains("alert") => Fault::Refused(ErrorKind::Denied),
             Some(_) => Fault::Refused(ErrorKind::Config),
             None => Fault::Disconnected,
@@ -91,15 +93,17 @@ impl Failure {
         Self::new(fault, what).because(source)
     }
 
+    /// Sets the source error.
     pub(crate) fn because(self, source: impl Into<BoxError>) -> Self {
         Self { source: Some(source.into().into()), ..self }
     }
 
+    /// Replaces the message.
     pub(crate) fn saying(self, what: impl Into<Cow<'static, str>>) -> Self {
         Self { what: what.into(), ..self }
     }
 
-    /// Names the server at fault, if that is not the node that was tried.
+    /// Names the server that failed, if it is not the server that the attempt started at.
     pub(crate) fn about(self, server: impl fmt::Display) -> Self {
         Self { what: format!("{server}: {}", self.what).into(), ..self }
     }
@@ -108,7 +112,7 @@ impl Failure {
         self.source.as_deref()?.downcast_ref()
     }
 
-    /// Notes whether the connection was open before this attempt.
+    /// Marks a disconnect as [`Fault::Stale`] if the connection was opened before this attempt.
     pub(crate) fn on_connection(mut self, reused: bool) -> Self {
         if reused && self.fault == Fault::Disconnected {
             self.fault = Fault::Stale;
@@ -116,11 +120,12 @@ impl Failure {
         self
     }
 
-    /// Whether the connection that gave this can serve another request.
+    /// Returns whether the connection can still serve requests after this failure.
     pub(crate) fn spares_connection(&self) -> bool {
         matches!(self.fault, Fault::Counter(_) | Fault::Locked)
     }
 
+    /// Converts the failure to an error whose message starts with `place`.
     pub(crate) fn at(self, place: impl fmt::Display) -> Error {
         Error::from(self).at(place)
     }

@@ -10,7 +10,7 @@ use crate::store::remote::url::{self, Url};
 
 pub(crate) const FORM: &str = "each must start with http:// or https://, as in http://HOST:PORT";
 
-/// What a node's URL says beyond its address.
+/// The settings in a server's URL, other than its address.
 #[derive(Clone)]
 pub(crate) struct Base {
     pub(crate) host: HeaderValue,
@@ -19,7 +19,7 @@ pub(crate) struct Base {
     pub(crate) path: String,
 }
 
-/// Reads URLs, each of which may be a list. `login` names the setting that takes credentials.
+/// Parses URLs, each of which may be a list. `login` names the setting that takes credentials.
 pub(crate) fn nodes(
     urls: impl IntoIterator<Item: AsRef<str>>,
     login: &str,
@@ -41,7 +41,7 @@ pub(crate) fn node(text: &str, login: &str) -> Result<(Address, Base), Failure> 
     server(&url)
 }
 
-/// Reads everything but the credentials.
+/// Parses everything except the credentials.
 pub(crate) fn server(url: &Url<'_>) -> Result<(Address, Base), Failure> {
     let (is_tls, default_port) = match &*url.scheme {
         "http" => (false, 80),
@@ -58,7 +58,7 @@ pub(crate) fn server(url: &Url<'_>) -> Result<(Address, Base), Failure> {
     let port = match authority.port_u16() {
         Some(port) => port,
         None if authority.as_str() == authority.host() => default_port,
-        // `Uri` takes a bad port for none.
+        // `Uri` treats an invalid port as a missing port.
         None => return Err(Failure::bad_url("its port is not valid")),
     };
     if is_tls {

@@ -14,8 +14,8 @@ const STAGGER: Duration = Duration::from_millis(200);
 /// Starts the `questions` in order, and returns the first answer. The next question starts when one
 /// fails or is slow, so a frozen server does not use up the timeout.
 ///
-/// If no question is answered, the result is the failure of the question at index `main`. If that
-/// server refuses, the search ends at once, because the failover policy decides what follows.
+/// If no server answers, the result is the failure of the question at index `main`. If that server
+/// refuses, the search ends immediately, and the failover policy decides what follows.
 pub(crate) async fn first_answer<T, F>(questions: Vec<F>, main: usize) -> Result<T, Failure>
 where
     T: Send + 'static,

@@ -1,4 +1,4 @@
-//! A counter on a server. Each operation is written here once, and a store adds what differs.
+//! What the stores that have a server share: timeouts, failover, connections, TLS and URLs.
 
 #[cfg(any(feature = "etcd", feature = "pd", feature = "timelock"))]
 pub(super) mod base;
@@ -21,25 +21,27 @@ use crate::store::remote::failover::{Attempt, Cluster};
 use crate::store::remote::net::Address;
 use crate::store::values::Block;
 
-/// An attempt at one of `C`'s nodes.
+/// An attempt at one of `C`'s servers.
 pub(crate) type At<C> = Attempt<<C as Counter>::Config, <C as Counter>::State>;
 
-/// What a store does in one attempt at one node. Timeouts, retries and failover are done for it, so
-/// any of these may be run again after it has taken effect, or be dropped.
+/// A store's operations, each as one attempt at one server.
+///
+/// [`Remote`] adds timeouts, retries and failover. So an operation may be cancelled, or may run
+/// again after it has taken effect.
 pub(crate) trait Counter: Clone + Send + Sync + 'static {
     /// The store's name in messages.
     const STORE: &'static str;
 
-    /// What a node's URL says beyond the address.
+    /// The settings in a server's URL, other than its address.
     type Config: Clone + Send + Sync + 'static;
 
-    /// Holds a node's connections.
+    /// Holds the connections to one server.
     type State: Default + Send + Sync + 'static;
 
-    /// Adds fields that hold no secret.
+    /// Adds the counter's fields to the store's `Debug` output. They must contain no secret.
     fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>);
 
-    /// Another counter of the same store.
+    /// Returns another counter of the same store.
     fn sequence(&self, _name: &str) -> Result<Self, Failure> {
         Err(Failure::counter(ErrorKind::Unsupported, "a cluster has only one sequence"))
     }
@@ -48,10 +50,11 @@ pub(crate) trait Counter: Clone + Send + Sync + 'static {
         false
     }
 
-    /// Has no effect on a store that offers no choice.
+    /// Has no effect on a store that supports only one kind of counter.
     fn set_hybrid(&mut self, _is_hybrid: bool) {}
 
-    /// Stops sharing with clones any connection that belongs to no node. The credentials have changed.
+    /// Called when the credentials change. Stops sharing with clones any connection that is kept
+    /// outside `State`.
     fn disconnect(&mut self) {}
 
     /// Takes between one value and `count`.
@@ -61,19 +64,18 @@ pub(crate) trait Counter: Clone + Send + Sync + 'static {
         count: Count,
     ) -> impl Future<Output = Result<Block, Failure>> + Send;
 
-    /// Returns a number that every later value exceeds. A store that can only learn one by taking
-    /// a value keeps this default.
+    /// Returns a number that every later value exceeds. The default takes a value to find one.
     fn current(&self, at: &At<Self>) -> impl Future<Output = Result<i128, Failure>> + Send {
         async { Ok(self.advance(at, Count::ONE).await?.last()) }
     }
 
-    /// Runs on one node that serves. Also returns a number that every later value exceeds, if the
-    /// check found one.
+    /// Checks the first server that answers. Returns a number that every later value exceeds, if
+    /// the check found one.
     fn check(&self, at: &At<Self>) -> impl Future<Output = Result<Option<i128>, Failure>> + Send {
         async { self.current(at).await.map(Some) }
     }
 
-    /// Runs after `check`. A store that must look at every node does so with [`Cluster::survey`].
+    /// Runs after `check`, for a store that must check every server. See [`Cluster::survey`].
     fn check_nodes(
         &self,
         _cluster: &Cluster<Self::Config, Self::State>,
@@ -85,7 +87,7 @@ pub(crate) trait Counter: Clone + Send + Sync + 'static {
         async { Ok(()) }
     }
 
-    /// A store that cannot be raised by a client answers with `verify_raised`.
+    /// If clients cannot raise the counter, implement this with `verify_raised`.
     fn raise_to(
         &self,
         at: &At<Self>,
@@ -99,7 +101,7 @@ pub(crate) struct Remote<C: Counter> {
 }
 
 impl<C: Counter> Remote<C> {
-    /// Takes what was made of the URL and of the name.
+    /// Takes the results of parsing the URL and the name.
     pub(crate) fn new(
         hosts: Result<Vec<(Address, C::Config)>, Failure>,
         counter: Result<C, Failure>,
@@ -108,7 +110,7 @@ impl<C: Counter> Remote<C> {
         new().map_err(|failure: Failure| failure.at(C::STORE))
     }
 
-    /// Each attempt gets a copy of the counter, as it may outlive its caller.
+    /// Each attempt gets a clone of the counter, because an attempt may outlive its caller.
     fn run<'a, R, F>(&'a self, operation: impl Fn(C, At<C>) -> F + Send + Sync + 'a) -> Reply<'a, R>
     where
         R: Send + 'static,

@@ -1,11 +1,11 @@
-//! Takes URLs apart as people type them, and parts the credentials from the rest first.
+//! A lenient URL parser. It separates the credentials first, so that they reach no error message.
 
 use crate::store::failure::Failure;
 
-/// What comes before a secret, in the connection strings of any client.
+/// Text that precedes a secret in the connection strings of common clients.
 const SECRET_MARKS: [&str; 8] =
     ["pass=", "passwd=", "password=", "password:", "pwd=", "auth=", "secret=", "token="];
-/// What people write between parameters, rightly or not.
+/// The characters that people put between parameters, correctly or not.
 pub(crate) const SEPARATORS: [char; 6] = ['&', ';', '?', '#', ',', ' '];
 
 /// The parts of `scheme://user:password@location?query`, still percent-encoded.
@@ -22,12 +22,12 @@ pub(crate) struct Url<'a> {
 }
 
 impl<'a> Url<'a> {
-    /// Unlike a strict parser, this lets a password hold a raw `#`, `/`, `?` or `@`. There, part of
-    /// it would be taken for the host, and printed. `form` is what an error says a URL must be.
+    /// Allows a raw `#`, `/`, `?` or `@` in a password. A strict parser would take part of that
+    /// password for the host, and print it. `form` is the syntax that an error shows.
     pub(crate) fn parse(text: &'a str, form: &str) -> Result<Self, Failure> {
         let scheme = scheme(text).ok_or_else(|| Failure::bad_url(form))?;
         let rest = &text.trim()[scheme.len() + "://".len()..];
-        // An `@` in the query ends no password, and only a `?name=` is sure to start the query.
+        // An `@` in the query does not end a password. Only `?name=` is certain to start the query.
         let query_at = rest.match_indices('?').find(|(at, _)| is_query(&rest[at + 1..]));
         let (credentials, rest) = match rest[..query_at.map_or(rest.len(), |(at, _)| at)].rfind('@')
         {
@@ -57,7 +57,7 @@ impl<'a> Url<'a> {
     }
 }
 
-/// Splits `a://b,a://c` into its URLs. Other commas may part hosts, or belong to a password.
+/// Splits `a://b,a://c` into its URLs. Other commas may separate hosts, or belong to a password.
 pub(crate) fn list(text: &str) -> Vec<&str> {
     let mut urls = Vec::new();
     let mut rest = text.trim().trim_end_matches(',');
@@ -76,13 +76,14 @@ pub(crate) fn scheme(text: &str) -> Option<&str> {
     scheme.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'+').then_some(scheme)
 }
 
-/// Whether `text` has swallowed a password, or a whole URL, for want of the right separator.
+/// Returns whether `text` contains a password or a whole URL, as it can after a mistyped separator.
 pub(crate) fn holds_secret(text: &str) -> bool {
     let text = text.to_ascii_lowercase().replace(char::is_whitespace, "");
     text.contains("://") || SECRET_MARKS.iter().any(|mark| text.contains(mark))
 }
 
-/// Whether a socket's path has swallowed credentials or parameters. Every error would show them.
+/// Returns whether a socket's path contains credentials or parameters, which every error would
+/// show.
 pub(crate) fn is_mangled_path(path: &str) -> bool {
     let follows = |first: &[char], second| {
         path.split_once(first).is_some_and(|(_, rest)| rest.contains::<char>(second))
@@ -90,12 +91,12 @@ pub(crate) fn is_mangled_path(path: &str) -> bool {
     holds_secret(path) || follows(&[':'], '@') || follows(&SEPARATORS, '=')
 }
 
-/// Whether `text` can be the name of a parameter.
+/// Returns whether `text` can be the name of a parameter.
 pub(crate) fn is_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
 }
 
-/// In `host:1/db&password=a@b`, the `@` is a password's own, and `b` is no host.
+/// Detects `host:1/db&password=a@b`, in which the `@` is part of a password and `b` is not a host.
 fn is_server_with_parameters(credentials: &str) -> bool {
     credentials.split_once(['/', '?', '&', ';']).is_some_and(|(server, rest)| {
         server.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok())

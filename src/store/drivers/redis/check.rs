@@ -1,7 +1,7 @@
-//! Whether a server keeps its counter.
+//! The parts of `check`, which tests whether a server can lose or repeat values.
 //!
-//! A plain counter's user need only be allowed `CONFIG GET`. What takes more is looked at if the
-//! server lets it.
+//! A plain counter needs only the permission `CONFIG GET`. A test that needs another command is
+//! skipped if the server withholds that command.
 
 use std::collections::HashMap;
 
@@ -75,7 +75,8 @@ pub(super) async fn fence(client: &Client<'_>, fence: u32) -> Result<(), Failure
     Ok(())
 }
 
-/// Fails if a request would fail at the fence. A hybrid counter's check passes the fence anyway.
+/// Fails if too few replicas are online for the fence. A hybrid counter's check runs a fenced
+/// script instead.
 pub(super) async fn replicas_answer(client: &Client<'_>) -> Result<(), Failure> {
     if client.wait_for_replicas().unwrap_or(0) == 0 {
         return Ok(());
@@ -138,7 +139,7 @@ pub(super) async fn no_replicas(client: &Client<'_>) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Fails unless a plain counter outlives a crash.
+/// Fails unless a plain counter survives a crash.
 pub(super) async fn durability(client: &Client<'_>, key: &str) -> Result<(), Failure> {
     let refuse = |what| Err(Failure::counter(ErrorKind::Unsafe, what));
     for (name, safe, advice) in [
@@ -180,7 +181,7 @@ async fn setting(client: &Client<'_>, name: &str) -> Result<String, Failure> {
     found.remove(name).ok_or_else(|| Failure::counter(ErrorKind::Denied, what()))
 }
 
-/// The reply, unless the server withholds the command.
+/// Returns `None` if the server withholds the command.
 async fn optional<R: FromRedisValue>(
     client: &Client<'_>,
     command: &Cmd,

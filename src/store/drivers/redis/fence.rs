@@ -32,8 +32,9 @@ pub(super) struct Fence {
 impl Fence {
     /// Returns `None` for zero replicas. `timeout` is the time limit of the whole attempt.
     pub(super) fn new(replicas: u32, timeout: Duration) -> Option<Self> {
-        // A request may sit through both waits of the previous batch, and then through its own. It
-        // should still have time to report the number of replicas. Zero would wait forever.
+        // A request may have to wait for both waits of the previous batch, and then for its own
+        // two. It should still have time to report the number of replicas. Zero would mean no
+        // limit.
         let milliseconds = || u32::try_from(timeout.as_millis() / 5).unwrap_or(u32::MAX).max(1);
         (replicas > 0).then(|| Self { replicas, milliseconds: milliseconds() })
     }
@@ -62,7 +63,8 @@ pub(super) fn verify(replies: Replies, fence: Fence) -> Result<Value, Failure> {
     for wait in replies.waits {
         let what = || "cannot run WAIT, which `wait_for_replicas` needs".to_owned();
         let Integer(reached) = decode(wait, what).map_err(|mut failure| {
-            // This concerns every counter, and must not pass for a fault of the command.
+            // This failure concerns every counter, and must not be mistaken for a failure of the
+            // command.
             if let Fault::Counter(kind @ (ErrorKind::Denied | ErrorKind::Other)) = failure.fault {
                 failure.fault = Fault::Permanent(kind);
             }

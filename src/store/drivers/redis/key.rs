@@ -42,8 +42,8 @@ impl Key {
         Err(Failure::counter(ErrorKind::Unsafe, what))
     }
 
-    /// Sends the script's text each time. By its hash, it would take a second round trip whenever
-    /// the server has forgotten it.
+    /// Sends the script's text each time. `EVALSHA` would need a second round trip whenever the
+    /// server has dropped the script from its cache.
     async fn script<R: FromRedisValue>(
         &self,
         client: &Client<'_>,
@@ -64,7 +64,7 @@ impl Key {
     }
 }
 
-/// Without its comments, as the server reads and hashes it for every request.
+/// The script without its comments, because the server reads and hashes it for every request.
 static ADVANCE: LazyLock<String> = LazyLock::new(|| {
     let lines = include_str!("advance.lua").lines().map(str::trim);
     lines.filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n")

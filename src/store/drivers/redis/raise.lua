@@ -5,7 +5,7 @@ local function parts(text)
   return sign * (tonumber(digits:sub(1, -10)) or 0), sign * tonumber(digits:sub(-9))
 end
 
--- This fails unless the key holds an integer, and makes a missing one zero.
+-- This fails unless the key holds an integer, and sets a missing key to zero.
 redis.call('INCRBY', KEYS[1], 0)
 local high, low = parts(redis.call('GET', KEYS[1]))
 local new_high, new_low = parts(ARGV[1])

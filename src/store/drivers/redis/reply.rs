@@ -52,7 +52,7 @@ pub(super) fn decode<R: FromRedisValue>(
 }
 
 pub(super) fn classify(error: RedisError, what: String) -> Failure {
-    /// With `READONLY`, a managed endpoint has moved on while this connection stayed open.
+    /// `READONLY` means that a managed endpoint failed over while this connection stayed open.
     /// `UNBLOCKED` comes from a primary that was demoted during a `WAIT`.
     const TRANSIENT: [&str; 9] = [
         "BUSY",

@@ -1,4 +1,4 @@
-//! What a server says that it is.
+//! The mode and the role that a server reports.
 
 use std::collections::HashMap;
 
@@ -26,7 +26,7 @@ impl Mode {
     }
 }
 
-/// The default stands for a server that does not say.
+/// The default means that the server reports neither.
 #[derive(Default)]
 pub(super) struct Role {
     pub(super) mode: Option<Mode>,

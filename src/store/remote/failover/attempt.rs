@@ -1,4 +1,4 @@
-//! One attempt at one node: its timeout, and what becomes of it when its caller gives up.
+//! One attempt at one server: its timeout, and what happens when it is cancelled.
 
 use std::future::poll_fn;
 use std::ops::Deref;
@@ -13,7 +13,7 @@ use super::node::Node;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
 
-/// A node, and the time that an operation has there.
+/// A server, and an operation's time limit there.
 pub(crate) struct Attempt<C, S> {
     pub(crate) node: Arc<Node<C, S>>,
     pub(crate) timeout: Duration,
@@ -30,13 +30,13 @@ impl<C, S> Attempt<C, S> {
         Self::new(self.node, self.timeout)
     }
 
-    /// Zero once the node has been silent for the whole timeout.
+    /// Returns zero once the server has not replied for the whole timeout.
     pub(crate) fn time_left(&self) -> Duration {
         self.timeout.saturating_sub(self.silent_since().elapsed())
     }
 
-    /// Runs `work`, which waits for another server than this attempt's. A timeout is then that
-    /// server's failure. This needs no timer, because the attempt's own timer wakes the task.
+    /// Runs `work`, which waits for the server at `address` instead of this attempt's server, and
+    /// reports a timeout as that server's failure. The attempt's own timer wakes the task.
     pub(crate) async fn at_other<R>(
         &self,
         address: &Address,
@@ -53,13 +53,14 @@ impl<C, S> Attempt<C, S> {
     }
 
     fn silent_since(&self) -> Instant {
-        self.pulse.lock().replied.map_or(self.started, |at| at.max(self.started))
+        self.activity.lock().last_reply.map_or(self.started, |at| at.max(self.started))
     }
 
-    /// Notes that the caller gave up, and returns how long the node has owed an answer.
-    pub(super) fn abandon(&self) -> Duration {
+    /// Records that the caller cancelled the attempt. Returns how long the server has left
+    /// cancelled attempts unanswered.
+    pub(super) fn record_cancellation(&self) -> Duration {
         let since = self.silent_since();
-        self.pulse.lock().owed_since.get_or_insert(since).elapsed()
+        self.activity.lock().unanswered_since.get_or_insert(since).elapsed()
     }
 
     pub(super) async fn run<R, F>(&self, operation: &impl Fn(Self) -> F) -> Result<R, Failure>
@@ -68,20 +69,24 @@ impl<C, S> Attempt<C, S> {
         Self: Send + Sync + 'static,
         R: Send + 'static,
     {
-        let once = || self.background.finish_on_drop(self.clone().limit(operation(self.clone())));
+        let once =
+            || self.background.finish_on_drop(self.clone().with_timeout(operation(self.clone())));
         match once().await {
             Err(failure) if failure.fault == Fault::Stale => once().await,
             result => result,
         }
     }
 
-    async fn limit<R>(self, work: impl Future<Output = Result<R, Failure>>) -> Result<R, Failure> {
+    async fn with_timeout<R>(
+        self,
+        work: impl Future<Output = Result<R, Failure>>,
+    ) -> Result<R, Failure> {
         let mut work = pin!(work);
         loop {
             match timeout(self.time_left(), &mut work).await {
                 Ok(result) => {
                     if result.as_ref().err().is_none_or(Failure::spares_connection) {
-                        self.pulse.lock().owed_since = None;
+                        self.activity.lock().unanswered_since = None;
                     }
                     return result;
                 }

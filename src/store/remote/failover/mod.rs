@@ -1,4 +1,4 @@
-//! A store's nodes, and a request's way through them.
+//! Runs a request on one server after another.
 
 mod attempt;
 mod node;
@@ -14,17 +14,19 @@ use tokio::time::sleep;
 
 pub(crate) use self::attempt::Attempt;
 pub(crate) use self::node::{Credentials, Node};
-use self::node::{Nodes, Place};
-use self::policy::{Failover, Report, Step};
+use self::node::{Nodes, Position};
+use self::policy::{Decision, Failover, Report};
 use crate::store::error::Error;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
 use crate::store::retry::{RETRY_FOR, TIMEOUT};
 
-/// How long a node may owe an answer to callers who give up, before later ones pass it by.
+/// If a server leaves cancelled requests unanswered for this long, new requests start at the next
+/// server.
 const HUNG_AFTER: Duration = Duration::from_millis(250);
 
-/// `C` is what a node's URL says beyond the address, and `S` holds a node's connections.
+/// The servers in a store's URL. `C` is a server's settings from the URL, and `S` holds its
+/// connections.
 pub(crate) struct Cluster<C, S> {
     store: &'static str,
     nodes: Arc<Nodes<C, S>>,
@@ -45,37 +47,39 @@ where
         Ok(Self { store, nodes, timeout: TIMEOUT, retry_for: RETRY_FOR })
     }
 
-    /// Also stops sharing connections with clones, so that none made with other credentials is used.
+    /// Also stops sharing connections with clones, because those connections used the old
+    /// credentials.
     pub(crate) fn change_credentials(&mut self, change: impl FnOnce(&mut Credentials)) {
-        self.nodes = Arc::new(self.nodes.unconnected(change));
+        self.nodes = Arc::new(self.nodes.with_credentials(change));
     }
 
-    /// Runs `operation` on one node after another, until it succeeds or [`Failover`] gives up.
+    /// Runs `operation` on one server after another, until it succeeds or [`Failover`] gives up.
     pub(crate) async fn run<R, F>(&self, operation: impl Fn(Attempt<C, S>) -> F) -> Result<R, Error>
     where
         R: Send + 'static,
         F: Future<Output = Result<R, Failure>> + Send + 'static,
     {
-        let mut place = self.nodes.preferred();
+        let mut position = self.nodes.preferred();
         let mut failover = Failover::new(self.retry_for);
         loop {
-            let attempt = Attempt::new(self.nodes.get(place), self.timeout);
-            // A later attempt has only part of the caller's time. Its node gets all of it in the
-            // next request.
-            let blame = failover.is_first().then_some((&*self.nodes, place));
-            let mut guard = LeaveOnDrop { blame, attempt: &attempt };
+            let attempt = Attempt::new(self.nodes.get(position), self.timeout);
+            // A cancellation counts against a server only in the first attempt, because a later
+            // attempt had only part of the caller's time.
+            let fail_over_from = failover.is_first().then_some((&*self.nodes, position));
+            let mut guard = FailOverOnDrop { fail_over_from, attempt: &attempt };
             let result = attempt.run(&operation).await;
-            guard.blame = None;
+            guard.fail_over_from = None;
             let failure = match result {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
 
-            let next = self.nodes.after(place);
-            let Step { leave, pause } = failover.plan(place, next, &attempt.address, failure);
-            if leave {
-                self.nodes.leave(place);
-                place = next;
+            let next = self.nodes.after(position);
+            let Decision { fails_over, pause } =
+                failover.plan(position, next, &attempt.address, failure);
+            if fails_over {
+                self.nodes.fail_over(position);
+                position = next;
             }
             match pause {
                 None => return Err(failover.into_error(self.store)),
@@ -86,8 +90,8 @@ where
         }
     }
 
-    /// Runs `operation` once on every node. A node that does not serve is no failure here, since
-    /// requests would pass it by.
+    /// Runs `operation` once on every server, and reports only permanent failures. After any other
+    /// failure, a request would fail over.
     pub(crate) async fn survey<F>(
         &self,
         operation: impl Fn(Attempt<C, S>) -> F,
@@ -95,23 +99,24 @@ where
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let (mut place, mut report) = (Place::default(), Report::default());
+        let (mut position, mut report) = (Position::default(), Report::default());
         loop {
-            let attempt = Attempt::new(self.nodes.get(place), self.timeout);
+            let attempt = Attempt::new(self.nodes.get(position), self.timeout);
             match attempt.run(&operation).await {
                 Err(failure) if matches!(failure.fault, Fault::Permanent(_)) => {
-                    report.note(place, &attempt.address, failure);
+                    report.note(position, &attempt.address, failure);
                 }
                 _ => {}
             }
-            place = self.nodes.after(place);
-            if place == Place::default() {
+            position = self.nodes.after(position);
+            if position == Position::default() {
                 return report.into_error(self.store, 1).map_or(Ok(()), Err);
             }
         }
     }
 
-    /// Adds the fields that all stores show. Nothing of a node but its address is free of secrets.
+    /// Adds the fields that all stores show. Only a server's address is certain to contain no
+    /// secret.
     pub(crate) fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
         let nodes: Vec<_> = self.nodes.listed().map(Address::to_string).collect();
         f.field("nodes", &nodes)
@@ -126,16 +131,18 @@ impl<C, S> Clone for Cluster<C, S> {
     }
 }
 
-/// Lets callers whose deadline is shorter than the timeout leave a hung node too.
-struct LeaveOnDrop<'a, C, S> {
-    blame: Option<(&'a Nodes<C, S>, Place)>,
+/// Fails over from a server that hangs, even if the callers' deadline is shorter than the timeout.
+struct FailOverOnDrop<'a, C, S> {
+    fail_over_from: Option<(&'a Nodes<C, S>, Position)>,
     attempt: &'a Attempt<C, S>,
 }
 
-impl<C, S> Drop for LeaveOnDrop<'_, C, S> {
+impl<C, S> Drop for FailOverOnDrop<'_, C, S> {
     fn drop(&mut self) {
-        if let Some((nodes, place)) = self.blame.filter(|_| self.attempt.abandon() >= HUNG_AFTER) {
-            nodes.leave(place);
+        if let Some((nodes, position)) =
+            self.fail_over_from.filter(|_| self.attempt.record_cancellation() >= HUNG_AFTER)
+        {
+            nodes.fail_over(position);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The nodes of a store: one for each address of each host that its URL lists.
+//! A store's servers: one for each IP address of each host in its URL.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,34 +12,37 @@ use crate::store::remote::net::tls::Tls;
 use crate::store::retry::Background;
 use crate::util::sync::Mutex;
 
-/// One server. `C` is what its URL says beyond the address, and `S` holds its connections.
+/// One server. `C` is its settings from the URL, and `S` holds its connections.
 pub(crate) struct Node<C, S> {
     pub(crate) address: Address,
     pub(crate) config: C,
     pub(crate) credentials: Credentials,
     pub(crate) state: S,
     pub(super) background: Background,
-    pub(super) pulse: Mutex<Pulse>,
+    pub(super) activity: Mutex<Activity>,
 }
 
-/// What tells a node that hangs from one that is slow, or whose callers are impatient.
+/// Distinguishes a server that hangs from one that is slow, or whose callers have short deadlines.
 #[derive(Default)]
-pub(super) struct Pulse {
+pub(super) struct Activity {
     /// See [`Node::note_reply`].
-    pub(super) replied: Option<Instant>,
-    /// When the oldest attempt began that was dropped, with none served since.
-    pub(super) owed_since: Option<Instant>,
+    pub(super) last_reply: Option<Instant>,
+    /// The start of the oldest attempt that was cancelled since the server last answered one.
+    pub(super) unanswered_since: Option<Instant>,
 }
 
 impl<C, S> Node<C, S> {
-    /// For a store whose attempts wait in line for its own connections, and which times each
-    /// exchange itself: notes that the node has replied, so that those who wait go on waiting.
+    /// Records a reply, which restarts the timeout of every attempt at this server.
+    ///
+    /// This is for stores whose attempts queue for a pool of connections. Such a store must apply
+    /// its own timeout to each exchange.
     pub(crate) fn note_reply(&self) {
-        *self.pulse.lock() = Pulse { replied: Some(Instant::now()), owed_since: None };
+        *self.activity.lock() =
+            Activity { last_reply: Some(Instant::now()), unanswered_since: None };
     }
 }
 
-/// What a connection is made with, beside the URL.
+/// The connection settings that come from setters, not from the URL.
 #[derive(Clone, Default)]
 pub(crate) struct Credentials {
     pub(crate) tls: Tls,
@@ -60,18 +63,18 @@ impl Credentials {
         }));
     }
 
-    /// The password for a new connection, unless that is the URL's.
+    /// Returns the password for a new connection, or `None` if the URL's password applies.
     pub(crate) async fn password(&self) -> Result<Option<String>, Failure> {
         let Some(password) = &self.password else { return Ok(None) };
         let failed = |e| Failure::new(Fault::Unavailable, "cannot get the password").because(e);
-        // One that was read from a file ends in a line break.
+        // A password that was read from a file ends in a line break.
         Ok(Some(password().await.map_err(failed)?.trim_end_matches(['\r', '\n']).to_owned()))
     }
 }
 
-/// Which of the listed hosts a node belongs to, and which of that host's addresses it is.
+/// Identifies a server by the index of its host in the URL, and the index of its IP address.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct Position {
     pub(super) host: usize,
     address: usize,
 }
@@ -81,13 +84,13 @@ pub(super) struct Nodes<C, S> {
     hosts: Vec<Host<C, S>>,
     credentials: Credentials,
     /// Where requests start.
-    preferred: Mutex<Place>,
+    preferred: Mutex<Position>,
 }
 
 struct Host<C, S> {
     address: Address,
     config: C,
-    /// Each is made when it is first needed, as only a look-up tells how many there are.
+    /// Created on first use, because the number of addresses is known only after a DNS lookup.
     nodes: Mutex<Vec<Arc<Node<C, S>>>>,
 }
 
@@ -102,49 +105,50 @@ impl<C, S> Nodes<C, S> {
         self.hosts.iter().map(|host| &host.address)
     }
 
-    pub(super) fn preferred(&self) -> Place {
+    pub(super) fn preferred(&self) -> Position {
         *self.preferred.lock()
     }
 
-    pub(super) fn after(&self, Place { host, address }: Place) -> Place {
+    pub(super) fn after(&self, Position { host, address }: Position) -> Position {
         if address + 1 < self.hosts[host].address.count() {
-            Place { host, address: address + 1 }
+            Position { host, address: address + 1 }
         } else {
-            Place { host: (host + 1) % self.hosts.len(), address: 0 }
+            Position { host: (host + 1) % self.hosts.len(), address: 0 }
         }
     }
 
-    /// Requests that fail together move the preference by one, not by one each.
-    pub(super) fn leave(&self, place: Place) {
+    /// Makes new requests start after `position`. Requests that fail together advance the start
+    /// only once.
+    pub(super) fn fail_over(&self, position: Position) {
         let mut preferred = self.preferred.lock();
-        if *preferred == place {
-            *preferred = self.after(place);
+        if *preferred == position {
+            *preferred = self.after(position);
         }
     }
 }
 
 impl<C: Clone, S: Default> Nodes<C, S> {
-    /// The same hosts, with other credentials.
-    pub(super) fn unconnected(&self, change: impl FnOnce(&mut Credentials)) -> Self {
+    /// Returns the same hosts with changed credentials and no connections.
+    pub(super) fn with_credentials(&self, change: impl FnOnce(&mut Credentials)) -> Self {
         let mut credentials = self.credentials.clone();
         change(&mut credentials);
         let hosts = self.hosts.iter().map(|host| (host.address.clone(), host.config.clone()));
         Self::new(hosts.collect(), credentials)
     }
 
-    pub(super) fn get(&self, place: Place) -> Arc<Node<C, S>> {
-        let host = &self.hosts[place.host];
+    pub(super) fn get(&self, position: Position) -> Arc<Node<C, S>> {
+        let host = &self.hosts[position.host];
         let mut nodes = host.nodes.lock();
-        for index in nodes.len()..=place.address {
+        for index in nodes.len()..=position.address {
             nodes.push(Arc::new(Node {
                 address: host.address.nth(index),
                 config: host.config.clone(),
                 credentials: self.credentials.clone(),
                 state: S::default(),
                 background: Background::new(),
-                pulse: Mutex::default(),
+                activity: Mutex::default(),
             }));
         }
-        nodes[place.address].clone()
+        nodes[position.address].clone()
     }
 }

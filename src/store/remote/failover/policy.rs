@@ -1,10 +1,10 @@
-//! Whether and when a request tries again, and what it reports if not.
+//! Decides whether and when a request is retried, and builds its final error.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::node::Place;
+use super::node::Position;
 use crate::store::error::Error;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
@@ -17,16 +17,16 @@ pub(super) struct Failover {
     backoff: Backoff,
     /// The addresses of one host count as one attempt.
     attempts: u64,
-    /// The nodes that were left since the last pause.
-    round: Vec<Place>,
+    /// The servers that have failed since the last pause.
+    round: Vec<Position>,
     report: Report,
 }
 
-/// What follows a failed attempt.
-pub(super) struct Step {
-    /// Whether this request and later ones move to the next node.
-    pub(super) leave: bool,
-    /// `None` gives up.
+/// What to do after a failed attempt.
+pub(super) struct Decision {
+    /// Whether this request and later requests move to the next server.
+    pub(super) fails_over: bool,
+    /// The pause before the next attempt, or `None` to give up.
     pub(super) pause: Option<Duration>,
 }
 
@@ -47,39 +47,44 @@ impl Failover {
         self.report.0.is_empty()
     }
 
-    /// Plans for a `failure` at `place`, which `next` follows.
+    /// Decides what follows a `failure` at `position`. `next` is the server after it.
     pub(super) fn plan(
         &mut self,
-        place: Place,
-        next: Place,
+        position: Position,
+        next: Position,
         address: &Address,
         failure: Failure,
-    ) -> Step {
+    ) -> Decision {
         let fault = failure.fault;
-        self.report.note(place, address, failure);
-        let left = self.retry_for.saturating_sub(self.started.elapsed());
-        let (leave, pause) = match fault {
-            Fault::Busy | Fault::Locked if !left.is_zero() => {
-                (false, Some(self.backoff.pause(left)))
+        self.report.note(position, address, failure);
+        let time_left = self.retry_for.saturating_sub(self.started.elapsed());
+        let (fails_over, pause) = match fault {
+            Fault::Busy | Fault::Locked if !time_left.is_zero() => {
+                (false, Some(self.backoff.pause(time_left)))
             }
             Fault::Counter(_) | Fault::Locked => (false, None),
             Fault::Permanent(_) => (true, None),
-            _ => (true, self.pause_between(place, next, left)),
+            _ => (true, self.pause_between(position, next, time_left)),
         };
         let is_sibling =
-            leave && next != place && next.host == place.host && !self.round.is_empty();
+            fails_over && next != position && next.host == position.host && !self.round.is_empty();
         self.attempts += u64::from(pause.is_some() && !is_sibling);
-        Step { leave, pause }
+        Decision { fails_over, pause }
     }
 
-    fn pause_between(&mut self, place: Place, next: Place, left: Duration) -> Option<Duration> {
-        self.round.push(place);
-        let has_tried_all = self.report.0.iter().any(|entry| entry.place == next);
-        if has_tried_all && (left.is_zero() || self.report.is_refused_by_all()) {
+    fn pause_between(
+        &mut self,
+        position: Position,
+        next: Position,
+        time_left: Duration,
+    ) -> Option<Duration> {
+        self.round.push(position);
+        let has_tried_all = self.report.0.iter().any(|entry| entry.position == next);
+        if has_tried_all && (time_left.is_zero() || self.report.is_refused_by_all()) {
             None
         } else if self.round.contains(&next) {
             self.round.clear();
-            Some(self.backoff.pause(left))
+            Some(self.backoff.pause(time_left))
         } else {
             Some(Duration::ZERO)
         }
@@ -90,12 +95,12 @@ impl Failover {
     }
 }
 
-/// Each node's last failure, oldest first.
+/// Each server's last failure, oldest first.
 #[derive(Default)]
 pub(super) struct Report(Vec<Entry>);
 
 struct Entry {
-    place: Place,
+    position: Position,
     node: String,
     failure: Failure,
 }
@@ -107,31 +112,32 @@ impl Entry {
 }
 
 impl Report {
-    pub(super) fn note(&mut self, place: Place, address: &Address, failure: Failure) {
-        self.0.retain(|entry| entry.place != place);
-        self.0.push(Entry { place, node: format!("{address:#}"), failure });
+    pub(super) fn note(&mut self, position: Position, address: &Address, failure: Failure) {
+        self.0.retain(|entry| entry.position != position);
+        self.0.push(Entry { position, node: format!("{address:#}"), failure });
     }
 
-    /// An address of a host that refuses need not be reachable: many a server listens on only one
-    /// of IPv4 and IPv6.
+    /// If a host refuses at one address, its unreachable addresses are ignored. Many servers listen
+    /// on only one of IPv4 and IPv6.
     fn is_refused_by_all(&self) -> bool {
-        let refuses = |host| self.0.iter().any(|e| e.place.host == host && e.is_refusal());
-        let is_unused = |e: &Entry| e.failure.fault == Fault::Unreachable && refuses(e.place.host);
+        let refuses = |host| self.0.iter().any(|e| e.position.host == host && e.is_refusal());
+        let is_unused =
+            |e: &Entry| e.failure.fault == Fault::Unreachable && refuses(e.position.host);
         self.0.iter().all(|entry| entry.is_refusal() || is_unused(entry))
     }
 
-    /// The failure that ended the request comes last, and gives the kind and the source. A refusal
-    /// ends it only if all refuse.
+    /// The failure that ended the request comes last in the message, and provides the kind and the
+    /// source. That failure is a refusal only if all servers refused.
     pub(super) fn into_error(mut self, store: &str, attempts: u64) -> Option<Error> {
         let is_refused = self.is_refused_by_all();
         let last = self.0.remove(self.0.iter().rposition(|e| e.is_refusal() == is_refused)?);
-        let mut place = store.to_owned();
+        let mut prefix = store.to_owned();
         for Entry { node, failure, .. } in self.0 {
-            place = format!("{place} {:#};", failure.at(format_args!("at {node}")));
+            prefix = format!("{prefix} {:#};", failure.at(format_args!("at {node}")));
         }
         Some(match attempts {
-            1 => last.failure.at(format_args!("{place} at {}", last.node)),
-            _ => last.failure.at(format_args!("{place} at {}, attempt {attempts}", last.node)),
+            1 => last.failure.at(format_args!("{prefix} at {}", last.node)),
+            _ => last.failure.at(format_args!("{prefix} at {}, attempt {attempts}", last.node)),
         })
     }
 }

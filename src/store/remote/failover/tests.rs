@@ -14,13 +14,13 @@ use crate::store::remote::net::Address;
 
 const MS: Duration = Duration::from_millis(1);
 
-/// Three nodes that know their index.
+/// Returns three servers whose `config` is their index.
 fn cluster() -> Cluster<usize, ()> {
     let nodes = (0..3).map(|index| (Address::tcp("node", index).unwrap(), index.into()));
     Cluster::new("store", nodes.collect()).unwrap()
 }
 
-/// Makes a request that every node fails, and returns who was asked and when.
+/// Makes a request that fails on every server. Returns the server and the time of each attempt.
 async fn fail(cluster: &Cluster<usize, ()>, fault: Fault) -> (Vec<usize>, Vec<Duration>) {
     let (started, asked) = (Instant::now(), RefCell::new(Vec::new()));
     let request = cluster.run(|node| {
@@ -54,7 +54,7 @@ async fn retries_back_off_with_jitter_and_end_after_ten_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn zero_tries_each_node_once_without_a_pause() {
+async fn zero_retry_for_tries_each_server_once_without_a_pause() {
     let mut cluster = cluster();
     cluster.retry_for = Duration::ZERO;
     for fault in [Fault::Disconnected, Fault::Unavailable, Fault::Busy] {
@@ -63,7 +63,7 @@ async fn zero_tries_each_node_once_without_a_pause() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn permanent_failure_leaves_the_node_and_a_bad_counter_does_not() {
+async fn permanent_failure_fails_over_and_a_bad_counter_does_not() {
     let cluster = cluster();
     assert_eq!(fail(&cluster, Fault::Permanent(ErrorKind::Other)).await.0, [0]);
     assert_eq!(fail(&cluster, Fault::Counter(ErrorKind::Other)).await.0, [1]);
@@ -84,13 +84,13 @@ async fn deadline_that_allows_one_attempt_reaches_the_leader() {
         });
         timeout(700 * MS, request)
     };
-    assert!(request().await.is_err(), "it hangs at the first node");
-    assert!(request().await.is_err(), "the second node leaves too little time for the third");
+    assert!(request().await.is_err(), "it hangs at the first server");
+    assert!(request().await.is_err(), "the second server leaves too little time for the third");
     request().await.unwrap().unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn impatient_callers_stay_with_a_node_that_serves_and_leave_one_that_hangs_or_refuses() {
+async fn short_deadlines_fail_over_only_from_a_server_that_hangs_or_refuses() {
     let refusal = Err(Failure::new(Fault::Unavailable, "no"));
     for (round_trip, reply, expected) in
         [(20 * MS, Ok(()), 0), (60_000 * MS, Ok(()), 1), (20 * MS, refusal, 1)]

@@ -26,18 +26,18 @@ const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const AGENT: HeaderValue =
     HeaderValue::from_static(concat!("tower-coalesce/", env!("CARGO_PKG_VERSION")));
 
-/// A header value that is never shown, or `None` if `text` cannot be one.
+/// Returns a header value that `Debug` hides, or `None` if `text` is not valid in a header.
 pub(crate) fn secret(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::try_from(text).ok()?;
     value.set_sensitive(true);
     Some(value)
 }
 
-/// A reply that is not 200. `detail` is what its body says.
+/// Classifies a reply whose status is not 200. `detail` is the message in its body.
 pub(crate) fn refusal(status: StatusCode, detail: Option<String>) -> Failure {
     let fault = match status.as_u16() {
         429 => Fault::Busy,
-        // 499 is a gateway's word for a call that its server cancelled.
+        // A gateway sends 499 when its backend cancelled the request.
         308 | 408 | 499 | 500.. => Fault::Unavailable,
         401 | 403 => Fault::Permanent(ErrorKind::Denied),
         300..=399 | 404 | 405 => Fault::Permanent(ErrorKind::Config),
@@ -56,7 +56,8 @@ pub(crate) fn malformed(error: serde_json::Error) -> Failure {
 pub(crate) struct Client(Pool<Connection>);
 
 impl Client {
-    /// Posts JSON to `path`, beneath the node's base path. Without a body, it is a `GET`.
+    /// Posts JSON to `path`, which is relative to the server's base path. Sends a `GET` if there is
+    /// no body.
     pub(crate) async fn send<S>(
         &self,
         node: &Attempt<Base, S>,
@@ -92,7 +93,7 @@ impl Client {
 
 struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
-    /// Polled by the request that has the connection, so dropping that closes the socket.
+    /// The request that holds the connection polls this, so dropping the request closes the socket.
     driver: Option<Box<http1::Connection<TokioIo<Stream>, Full<Bytes>>>>,
 }
 
@@ -122,7 +123,8 @@ impl Connection {
             reply.as_mut().poll(cx)
         })
         .await;
-        // If the driver failed, it knows the cause, and the sender only that it was cut off.
+        // Prefer the driver's error, which has the cause. The sender knows only that the connection
+        // closed.
         result.map_err(|failure| ended.map_or_else(broken, |()| failure))
     }
 }

@@ -12,10 +12,10 @@ use super::tls::Tls;
 use crate::store::failure::{Failure, Fault};
 use crate::util::sync::Mutex;
 
-/// Well below the few minutes after which load balancers and NAT forget an idle flow.
+/// Well below the few minutes after which load balancers and NAT drop an idle connection.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
-/// Where a node listens. It holds no secret.
+/// A server's address. It contains no secret.
 #[derive(Clone)]
 pub(crate) enum Address {
     Tcp {
@@ -29,8 +29,8 @@ pub(crate) enum Address {
     Unix(std::path::PathBuf),
 }
 
-/// What a host's name last led to. It is looked up again for every new connection, since an old
-/// address may be another server's by now.
+/// The latest DNS result for a host. Each new connection resolves the name again, because an old
+/// address may now belong to another server.
 #[derive(Default)]
 pub(crate) struct Lookup {
     found: Vec<SocketAddr>,
@@ -38,7 +38,7 @@ pub(crate) struct Lookup {
 }
 
 impl Lookup {
-    /// Keeps known addresses in their order, which name servers shuffle.
+    /// Keeps the order of known addresses, because DNS servers shuffle their answers.
     fn update(&mut self, found: &[SocketAddr]) {
         self.found.retain(|known| found.contains(known));
         for address in found {
@@ -74,7 +74,7 @@ impl Address {
         }
     }
 
-    /// How many IP addresses the host had when it was last looked up, or one.
+    /// Returns how many IP addresses the host had at the last lookup. The minimum is one.
     pub(crate) fn count(&self) -> usize {
         match self {
             Self::Tcp { lookup, .. } => lookup.lock().found.len().max(1),
@@ -83,7 +83,7 @@ impl Address {
         }
     }
 
-    /// Another of the host's IP addresses.
+    /// Returns the host's IP address with index `n`.
     pub(crate) fn nth(&self, n: usize) -> Self {
         match self.clone() {
             Self::Tcp { host, port, lookup, .. } => Self::Tcp { host, port, index: n, lookup },
@@ -92,7 +92,7 @@ impl Address {
         }
     }
 
-    /// Each of the IP addresses that the host has now. There is at least one.
+    /// Resolves the host, and returns all its IP addresses. There is at least one.
     pub(crate) async fn all(&self) -> Result<Vec<Self>, Failure> {
         if let Self::Tcp { host, port, lookup, .. } = self {
             look_up(host, *port, 0, lookup).await?;
@@ -100,7 +100,7 @@ impl Address {
         Ok((0..self.count()).map(|n| self.nth(n)).collect())
     }
 
-    /// The failure of an attempt here that timed out.
+    /// Returns the failure of an attempt that timed out at this address.
     pub(crate) fn silence(&self, timeout: Duration) -> Failure {
         let is_looking_up = matches!(self, Self::Tcp { lookup, .. } if lookup.lock().is_pending);
         Failure::timeout(
@@ -109,12 +109,12 @@ impl Address {
         )
     }
 
-    /// Connects, with TLS from the first byte if that is given.
+    /// Connects, and starts a TLS handshake if `tls` is given.
     pub(crate) async fn connect(&self, tls: Option<&Tls>) -> Result<Stream, Failure> {
         self.connect_for(None, tls).await
     }
 
-    /// Also names the `protocol` that will be spoken over TLS (ALPN).
+    /// Like `connect`, but also offers `protocol` in the TLS handshake (ALPN).
     pub(crate) async fn connect_for(
         &self,
         protocol: Option<&[u8]>,
@@ -190,7 +190,7 @@ mod tests {
     }
 
     #[test]
-    fn shuffled_addresses_keep_their_places_and_withdrawn_ones_go() {
+    fn lookup_keeps_the_order_of_addresses_and_drops_withdrawn_ones() {
         let [a, b, c] = [1, 2, 3].map(|n| SocketAddr::from(([127, 0, 0, n], 1)));
         let mut lookup = Lookup::default();
         lookup.update(&[a, b]);

@@ -59,14 +59,17 @@ impl Stream {
         self.fatal_error.clone()
     }
 
-    /// Makes a shutdown wait for the server to hang up, which shows that it is done.
+    /// Makes a shutdown wait until the server closes the connection, which shows that it has
+    /// finished.
     pub(crate) fn lingering(self) -> Self {
         Self { lingers: true, ..self }
     }
 
-    /// In TLS 1.3 a server refuses our certificate after the handshake, with an alert, and hangs
-    /// up. If a write notices first, the refusal would look like an outage, so this looks for the
-    /// alert. An empty read takes no data from the reader.
+    /// Replaces a write error with the server's TLS alert, if it sent one.
+    ///
+    /// In TLS 1.3, a server rejects a client certificate after the handshake: it sends an alert and
+    /// closes the connection. If a write fails first, the rejection would look like an outage. An
+    /// empty read finds the alert without consuming data.
     fn explain<T>(&mut self, cx: &mut Context<'_>, result: io::Result<T>) -> Poll<io::Result<T>> {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, InvalidData};
         if result.as_ref().is_err_and(|error| matches!(error.kind(), BrokenPipe | ConnectionReset))

@@ -14,10 +14,10 @@ use super::Stream;
 use crate::store::error::Error;
 use crate::store::failure::Failure;
 
-/// The certificates that a store trusts, and the one that it presents.
+/// The root certificates that a store trusts, and its client certificate.
 ///
-/// TLS is rustls with `ring`, whether or not the process has installed a crypto provider. The
-/// server's certificate and name are always verified.
+/// The stores use rustls with `ring`, and ignore any crypto provider that the process has
+/// installed. The server's certificate and name are always verified.
 ///
 /// ```no_run
 /// use std::fs::read;
@@ -30,34 +30,37 @@ use crate::store::failure::Failure;
 /// ```
 #[derive(Clone, Default)]
 pub struct Tls {
-    /// `None` stands for the platform's.
+    /// `None` means the platform's roots.
     roots: Option<Arc<RootCertStore>>,
     identity: Option<Arc<CertifiedKey>>,
     omits_sni: bool,
 }
 
 impl Tls {
-    /// Trusts the platform's roots, and presents no certificate.
+    /// Creates a configuration that trusts the platform's roots and has no client certificate.
     ///
-    /// The roots are read once in a process, at first use. `SSL_CERT_FILE` and `SSL_CERT_DIR`
-    /// override where from.
+    /// Each process reads the roots once, on first use. Set `SSL_CERT_FILE` or `SSL_CERT_DIR` to
+    /// read them from another location.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Trusts the certificate authorities in `pem` instead of the platform's. Further calls add to
-    /// them. Fails unless `pem` holds a certificate.
+    /// Trusts the certificate authorities in `pem` instead of the platform's roots.
+    ///
+    /// Call this again to add more authorities. Fails if `pem` contains no certificate.
     pub fn root_pem(self, pem: &[u8]) -> Result<Self, Error> {
         self.with_roots(pem).map_err(|failure| failure.at("TLS"))
     }
 
-    /// Presents a client certificate: `cert` holds its chain, leaf first, and `key` its unencrypted
-    /// private key. Fails unless the two belong together.
+    /// Sets the client certificate.
+    ///
+    /// `cert` contains the certificate chain, leaf first, and `key` contains the unencrypted
+    /// private key. Fails if the key does not match the certificate.
     pub fn identity_pem(self, cert: &[u8], key: &[u8]) -> Result<Self, Error> {
         self.with_identity(cert, key).map_err(|failure| failure.at("TLS"))
     }
 
-    /// Fails without the feature.
+    /// Succeeds. The version in `tls_off.rs` fails.
     pub(crate) fn require() -> Result<(), Failure> {
         Ok(())
     }
@@ -85,7 +88,7 @@ impl Tls {
         Self { omits_sni: true, ..self }
     }
 
-    /// Takes from `other` what this does not set.
+    /// Returns these settings, with any unset ones taken from `other`.
     pub(crate) fn merged(&self, other: &Self) -> Self {
         Self {
             roots: self.roots.clone().or_else(|| other.roots.clone()),
@@ -98,7 +101,7 @@ impl Tls {
         self.roots.is_some() || self.identity.is_some()
     }
 
-    /// An error that no retry can cure has the kind `InvalidData`.
+    /// A permanent error has the kind `InvalidData`.
     pub(crate) async fn handshake(
         &self,
         host: &str,
@@ -139,8 +142,8 @@ impl fmt::Debug for Tls {
     }
 }
 
-/// rustls deprecates this one for lacking post-quantum key exchange. The other, `aws-lc-rs`, is a
-/// far heavier build.
+/// rustls deprecates this provider because it lacks post-quantum key exchange. The alternative,
+/// `aws-lc-rs`, takes far longer to build.
 #[allow(deprecated)]
 fn provider() -> CryptoProvider {
     crypto::ring::default_provider()
@@ -153,8 +156,8 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Failure> {
         .ok_or_else(|| Failure::config("found no certificate in PEM form, or a damaged one"))
 }
 
-/// Not `CertifiedKey::from_der`, which cannot parse a certificate of version 1. That is what
-/// `openssl x509 -req` makes without extensions, and servers accept it.
+/// Avoids `CertifiedKey::from_der`, which cannot parse a version 1 certificate. `openssl x509 -req`
+/// creates those when it is given no extensions, and servers accept them.
 fn identity(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
@@ -167,7 +170,7 @@ fn identity(
     Ok(identity)
 }
 
-/// rustls has no variant for this refusal, so it is known by its text.
+/// rustls has no variant for this error, so this matches its text.
 fn with_advice(error: io::Error) -> io::Error {
     if !error.to_string().contains("UnsupportedCertVersion") {
         return error;
@@ -191,7 +194,8 @@ fn platform_roots() -> Result<Arc<RootCertStore>, BoxError> {
     Ok(ROOTS.get_or_init(|| Arc::new(roots)).clone())
 }
 
-/// RFC 5929's `tls-server-end-point`: the certificate, hashed as its signature was.
+/// Returns RFC 5929's `tls-server-end-point`: the certificate's hash, with its signature's
+/// algorithm.
 fn end_point_hash(certificate: &CertificateDer<'_>) -> Option<Vec<u8>> {
     // Only a version and a short serial number come before the signature's algorithm.
     let head = certificate.get(..128)?;

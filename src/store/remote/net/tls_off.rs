@@ -1,4 +1,4 @@
-//! Stands in for `tls.rs` without the feature, so that the stores need no `cfg` of their own.
+//! Replaces `tls.rs` when the feature is off, so that the stores need no `cfg` of their own.
 
 use std::io;
 

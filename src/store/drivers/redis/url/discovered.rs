@@ -1,4 +1,4 @@
-//! Reads Sentinel and Cluster URLs. Unlike `redis://`, these forms refuse every unknown part.
+//! Parses Sentinel and Cluster URLs. Unlike `redis://`, these forms refuse every unknown part.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ const CLUSTER: Form =
 pub(super) fn sentinel(text: &str) -> Result<Config, Failure> {
     let (url, path) = SENTINEL.split(text)?;
     let (name, database) = path.split_once('/').unwrap_or((path, "0"));
-    // Errors show the name, so it must not have swallowed a password.
+    // Errors show the name, so it must not contain a misplaced password.
     let is_mangled = name.contains(SEPARATORS) || name.contains(['=', '@']);
     let name = decode(name)?;
     if name.is_empty() || is_mangled || holds_secret(&name) {

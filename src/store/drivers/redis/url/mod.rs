@@ -1,4 +1,5 @@
-//! Reads a Redis URL. The client does most of that, but skips whatever it does not know.
+//! Parses a Redis URL. The `redis` crate does most of the work, but ignores the parts it does not
+//! know.
 
 mod discovered;
 mod unread;
@@ -24,7 +25,7 @@ pub(super) const SENTINEL_FORM: &str =
     "redis+sentinel://[[USER]:PASSWORD@]HOST[:26379][,HOST…]/SERVICE[/DATABASE]";
 pub(super) const CLUSTER_FORM: &str = "redis+cluster://[[USER]:PASSWORD@]HOST[:PORT][,HOST…]";
 
-/// What a URL says beyond the address.
+/// The settings in a URL, other than a server's address.
 #[derive(Clone)]
 pub(crate) struct Config {
     /// For the servers that hold data.
@@ -84,7 +85,7 @@ fn single(text: &str) -> Result<Config, Failure> {
         ))
     };
     let [text] = list(text)[..] else { return Err(several()) };
-    // The client also reads a socket's URL with a single slash.
+    // The `redis` crate also accepts a socket's URL with a single slash.
     let text = text.replacen("unix:/", "unix:///", usize::from(!text.contains("://")));
     let url = Url::parse(&text, FORM)?;
     let is_tls = matches!(&*url.scheme, "rediss" | "valkeys");
@@ -100,12 +101,12 @@ fn single(text: &str) -> Result<Config, Failure> {
         return Err(Failure::bad_url(form));
     }
 
-    // The client never makes the connection, so it need not know of TLS.
+    // The `redis` crate does not open the connection, so it does not need to know about TLS.
     let plain_scheme = if is_tls { "redis" } else { &url.scheme };
     let info = format!("{plain_scheme}://{}?{}", url.location, url.query).into_connection_info();
     let info = info.map_err(|error| match error.detail() {
         None => Failure::bad_url(form).because(error),
-        // The one error that quotes the URL.
+        // This is the only error that quotes the URL.
         Some(_) => Failure::bad_url("`protocol` must be 2 or 3"),
     })?;
     let address = match info.addr() {
@@ -142,7 +143,7 @@ fn parameter<'a>(url: &Url<'a>, name: &str) -> Result<Option<&'a str>, Failure> 
     Ok(first)
 }
 
-/// `parsed` is what the client has read from the rest of the URL.
+/// `parsed` is what the `redis` crate found in the rest of the URL.
 fn login(url: &Url<'_>, parsed: &RedisConnectionInfo) -> Result<Login, Failure> {
     let mut user = url.user.map(decode).transpose()?.or(parsed.username().map(str::to_owned));
     let password = url.password.map(decode).transpose()?.or(parsed.password().map(str::to_owned));
