@@ -27,7 +27,8 @@ pub(super) async fn role(client: &Client<'_>) -> Result<(), Failure> {
         None if !role.is_replica => return Ok(()),
         None if topology.is_discovered() => role::demoted(),
         None => {
-            let what = "it is a replica, whose counter the primary overwrites; use the primary";
+            let what =
+                "the server is a replica, so the primary overwrites its counter; use the primary";
             Failure::new(Fault::Refused(ErrorKind::Unsafe), what)
         }
     };
@@ -133,7 +134,7 @@ async fn time_to_live(client: &Client<'_>, key: &str) -> Result<Option<i64>, Fai
 pub(super) async fn no_replicas(client: &Client<'_>) -> Result<(), Failure> {
     if replica_count(client).await? > 0 {
         let what = "an asynchronous replica is attached, and a failover to it would lose writes; \
-                    detach the replicas, or wait";
+                    detach the replicas, or wait for the clock";
         return Err(Failure::counter(ErrorKind::Unsafe, what));
     }
     Ok(())
@@ -157,14 +158,14 @@ pub(super) async fn durability(client: &Client<'_>, key: &str) -> Result<(), Fai
         return refuse(format!("maxmemory-policy is {policy:?}, which can evict the key"));
     }
     if time_to_live(client, key).await?.is_some_and(|left| left >= 0) {
-        return refuse(format!("the key {key:?} has an expiry; remove that with PERSIST"));
+        return refuse(format!("the key {key:?} has an expiry; remove it with PERSIST"));
     }
     let info = optional::<InfoDict>(client, cmd("INFO").arg("persistence")).await?;
     let number = |name| info.as_ref().and_then(|info| info.get::<u64>(name)).unwrap_or(0);
     // During a later rewrite, the old log still takes every write.
     let is_first = number("aof_base_size") == 0;
     if is_first && number("aof_rewrite_in_progress") + number("aof_rewrite_scheduled") > 0 {
-        let what = "its append-only log is not written yet; wait for the first rewrite to end";
+        let what = "the append-only log is not written yet; wait for the first rewrite to end";
         return Err(Failure::new(Fault::Busy, what));
     }
     Ok(())
@@ -173,7 +174,7 @@ pub(super) async fn durability(client: &Client<'_>, key: &str) -> Result<(), Fai
 async fn setting(client: &Client<'_>, name: &str) -> Result<String, Failure> {
     let what = || {
         format!(
-            "unless the counter is `hybrid` it needs CONFIG GET, and cannot read the setting {name}"
+            "`check` needs CONFIG GET unless the counter is `hybrid`, and cannot read the setting {name}"
         )
     };
     let mut found: HashMap<String, String> =
@@ -186,7 +187,7 @@ async fn optional<R: FromRedisValue>(
     client: &Client<'_>,
     command: &Cmd,
 ) -> Result<Option<R>, Failure> {
-    match inspect(client, command, || "cannot look at the server".to_owned()).await {
+    match inspect(client, command, || "cannot inspect the server".to_owned()).await {
         Err(failure) if matches!(failure.fault, Fault::Counter(_)) => Ok(None),
         result => result.map(Some),
     }
@@ -214,8 +215,8 @@ async fn inspect<R: FromRedisValue>(
         }
         failure.fault = Fault::Permanent(ErrorKind::Unsupported);
         failure.saying(
-            "it answers PING, but closes the connection on the commands that `check` needs, as a \
-             proxy such as twemproxy does; run `check` against the server behind the proxy",
+            "the server answers PING, but closes the connection on the commands that `check` needs, \
+             as twemproxy does; run `check` against the server behind the proxy",
         )
     })
 }

@@ -106,7 +106,7 @@ impl Counter for Key {
             let (Integer(last), Integer(granted)) =
                 self.script(client, "advance", &ADVANCE, count.get().into()).await?;
             let granted = u32::try_from(granted).ok().and_then(Count::new);
-            let granted = granted.ok_or_else(|| Failure::bad_reply("granted nothing"))?;
+            let granted = granted.ok_or_else(|| Failure::bad_reply("granted no values"))?;
             return Ok(Block::ending_at(last, granted));
         }
         let mut command = redis::cmd("INCRBY");

@@ -147,7 +147,7 @@ async fn look_up(
     let found = lookup_host((host, port)).await.map(Vec::from_iter);
     let mut lookup = lookup.lock();
     lookup.is_pending = false;
-    let failed = || Failure::new(Fault::Unreachable, "cannot connect, as the name look-up failed");
+    let failed = || Failure::new(Fault::Unreachable, "cannot connect: the name look-up failed");
     lookup.update(&found.map_err(|error| failed().because(error))?);
     lookup.get(index).ok_or_else(failed)
 }

@@ -66,8 +66,8 @@ pub(super) fn refuse_other_counters(
     let refuse = |part: &str| {
         Err(Failure::bad_url(format_args!(
             "{part} would be ignored; {form}. With this URL, version 0.1.1 kept the counter in \
-             database {} of the server before the `?`, under the key without any prefix: name \
-             that place alone, or values will repeat",
+             database {} of the server before the `?`, under the key without any prefix. Point \
+             the URL at exactly that counter, or values will repeat",
             info.redis_settings().db(),
         )))
     };
