@@ -201,6 +201,9 @@ mod snippets {
     struct Recipes;
     #[doc = include_str!("../docs/stores.md")]
     struct Stores;
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
     #[doc = include_str!("../docs/postgres.md")]
     struct Postgres;
     #[cfg(feature = "sqlite")]

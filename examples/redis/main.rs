@@ -1,12 +1,12 @@
-//! Timestamps from a Redis counter. `docs/stores.md` says when they are safe.
+//! Timestamps from a Redis counter. `docs/redis.md` says when they are safe.
 //!
 //! ```text
 //! redis-server --bind 127.0.0.1 --appendonly yes --appendfsync always
 //! cargo run --example redis -- redis://127.0.0.1:6379
 //! ```
 //!
-//! That first line is for a new server. On one that holds data, run `CONFIG SET appendonly yes`
-//! instead: restarted with the flag, it ignores its snapshot, and counts from zero again.
+//! The first command is for a new server. If your server holds data, run `CONFIG SET appendonly yes`
+//! instead. A restart with that flag would ignore the snapshot, and count from zero again.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -28,7 +28,7 @@ struct Args {
 }
 
 async fn run(args: Args) -> Result<()> {
-    // A service would keep the default, and ride out a restart.
+    // A service would keep the default, so that its calls survive a restart of Redis.
     let redis = store::Redis::new(&args.url, &args.key)?.retry_for(Duration::ZERO);
     let clock = CoalesceLayer::new().close_on_regression(true).layer(redis);
 
