@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures::FutureExt;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 use tokio::runtime::Builder;
 use tokio::task::JoinSet;
@@ -146,6 +147,30 @@ async fn replies_to_many_pipelined_requests_are_not_one_large_reply() {
     until("all have run", async || site.run::<usize>(&["DBSIZE"]).await > 40_000).await;
     proxy.resume();
     calls.join_all().await.into_iter().for_each(|result| _ = result.unwrap());
+}
+
+#[tokio::test]
+async fn request_does_not_time_out_while_earlier_requests_are_answered() {
+    const TENANTS: usize = 30;
+    const TIMEOUT: Duration = Duration::from_secs(2);
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let redis = Redis::new(&url, "clock").unwrap().timeout(TIMEOUT).retry_for(Duration::ZERO);
+    let calls = call_tenants(&redis, TENANTS);
+
+    // This server needs one and a half timeouts for all requests but the last, which it ignores.
+    let (mut socket, mut received) = (listener.accept().await.unwrap().0, Vec::new());
+    while received.iter().filter(|byte| **byte == b'*').count() < TENANTS {
+        assert_ne!(socket.read_buf(&mut received).await.unwrap(), 0);
+    }
+    for _ in 1..TENANTS {
+        sleep(TIMEOUT / 20).await;
+        socket.write_all(b":1\r\n").await.unwrap();
+    }
+    let mut results = calls.join_all().await;
+    results.retain(Result::is_err);
+    assert_eq!(results.len(), 1);
+    assert_fails(results.remove(0), ErrorKind::Unavailable, "no reply in 2s");
 }
 
 #[tokio::test]

@@ -1,8 +1,6 @@
 //! One connection, which all sequences share. The client pairs each reply with its request, even
 //! after a future was dropped.
 
-use std::time::Duration;
-
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisError, Value, cmd, pipe};
 use tokio::task::JoinSet;
@@ -152,9 +150,8 @@ impl Connection {
         }
     }
 
-    /// Returns how long ago the server last replied to any request.
-    pub(super) fn silent_for(&self) -> Duration {
-        self.last_reply.lock().elapsed()
+    pub(super) fn last_reply(&self) -> Instant {
+        *self.last_reply.lock()
     }
 
     fn observe<R>(&self, result: Result<R, RedisError>) -> Result<R, Failure> {

@@ -32,7 +32,8 @@ use crate::store::values::Values;
 /// # }
 /// ```
 ///
-/// All sequences share one connection to each server. A missing key counts from zero.
+/// All sequences share one connection to each server. A request's [`timeout`](Self::timeout)
+/// restarts whenever that connection answers an earlier request. A missing key counts from zero.
 /// `docs/redis.md` is the full manual, and lists the permissions that each set-up needs.
 ///
 /// # When the values are safe

@@ -52,7 +52,8 @@ impl Server<'_> {
             None => Box::pin(self.connect()).await?,
         };
         let mut guard = RetireOnDrop { server: self, connection: &connection, is_usable: None };
-        let reply = connection.request(request).await;
+        let reply =
+            self.attempt.in_pipeline(|| connection.last_reply(), connection.request(request)).await;
         // A Sentinel knows none of the commands for data.
         let is_unknown = reply.as_ref().is_ok_and(|it| is_error_with(it, "unknown command"));
         let result = match reply.and_then(|reply| decode(reply, what)) {
@@ -126,10 +127,10 @@ struct RetireOnDrop<'a> {
 
 impl RetireOnDrop<'_> {
     /// The request's timeout alone proves nothing: the request may have spent that time waiting for
-    /// the connection to open, or behind other requests that were answered.
+    /// the connection to open.
     fn has_stopped_answering(&self) -> bool {
         let attempt = self.server.attempt;
-        attempt.time_left().is_zero() && self.connection.silent_for() >= attempt.timeout
+        attempt.time_left().is_zero() && self.connection.last_reply().elapsed() >= attempt.timeout
     }
 }
 

@@ -12,17 +12,19 @@ use tokio::time::{Instant, timeout};
 use super::node::Node;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
+use crate::util::sync::Mutex;
 
 /// A server, and an operation's time limit there.
 pub(crate) struct Attempt<C, S> {
     pub(crate) node: Arc<Node<C, S>>,
     pub(crate) timeout: Duration,
-    started: Instant,
+    /// When the timeout began to run. The clones of an attempt share it.
+    started: Arc<Mutex<Instant>>,
 }
 
 impl<C, S> Attempt<C, S> {
     pub(super) fn new(node: Arc<Node<C, S>>, timeout: Duration) -> Self {
-        Self { node, timeout, started: Instant::now() }
+        Self { node, timeout, started: Arc::new(Mutex::new(Instant::now())) }
     }
 
     /// Returns an attempt at the same server whose timeout starts now.
@@ -33,6 +35,28 @@ impl<C, S> Attempt<C, S> {
     /// Returns zero once the server has not replied for the whole timeout.
     pub(crate) fn time_left(&self) -> Duration {
         self.timeout.saturating_sub(self.silent_since().elapsed())
+    }
+
+    /// Runs `work`, which waits on a connection that answers requests in order. Each new
+    /// `last_reply` restarts this attempt's timeout, because its turn has come closer.
+    ///
+    /// Otherwise the requests at the end of a long pipeline would time out, and their retries would
+    /// queue behind their own abandoned commands. Unlike [`Node::note_reply`], this does not extend
+    /// attempts on other connections. The attempt's timer polls `work` before it gives up.
+    pub(crate) async fn in_pipeline<R>(
+        &self,
+        last_reply: impl Fn() -> Instant,
+        work: impl Future<Output = R>,
+    ) -> R {
+        let (mut work, before) = (pin!(work), last_reply());
+        poll_fn(|cx| {
+            let poll = work.as_mut().poll(cx);
+            if let Some(reply) = poll.is_pending().then(&last_reply).filter(|at| *at > before) {
+                *self.started.lock() = reply;
+            }
+            poll
+        })
+        .await
     }
 
     /// Runs `work`, which waits for the server at `address` instead of this attempt's server, and
@@ -53,7 +77,8 @@ impl<C, S> Attempt<C, S> {
     }
 
     fn silent_since(&self) -> Instant {
-        self.activity.lock().last_reply.map_or(self.started, |at| at.max(self.started))
+        let started = *self.started.lock();
+        self.activity.lock().last_reply.map_or(started, |at| at.max(started))
     }
 
     /// Records that the caller cancelled the attempt. Returns how long the server has left
@@ -99,7 +124,7 @@ impl<C, S> Attempt<C, S> {
 
 impl<C, S> Clone for Attempt<C, S> {
     fn clone(&self) -> Self {
-        Self { node: self.node.clone(), ..*self }
+        Self { node: self.node.clone(), timeout: self.timeout, started: self.started.clone() }
     }
 }
 
