@@ -150,7 +150,7 @@ impl Key {
                 "in which a crash can lower the revision; run 3.4.32, 3.5.14 or later",
             ),
             [_, _, _] => return Ok(()),
-            _ => (Fault::Permanent(ErrorKind::Other), "which is not a valid version number"),
+            _ => (Fault::Permanent(ErrorKind::Other), "which cannot be read as a version number"),
         };
         Err(Failure::new(fault, format!("it runs version {version:?}, {why}")))
     }
