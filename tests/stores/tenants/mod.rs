@@ -1,6 +1,7 @@
 //! Many sequences on one store.
 
 mod connections;
+mod contention;
 mod locks;
 mod neighbours;
 mod opening;

@@ -1,18 +1,13 @@
 //! A locked, slow or failing row does not harm the other rows of its statement.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use tokio::time::timeout;
 use tower_coalesce::store::{ErrorKind, Postgres};
 
-use super::{
-    ROUND_TRIP, first_value, server_with, store_without_retries, tenant, together, transactions,
-};
+use super::{first_value, server_with, store_without_retries, tenant, together, transactions};
 use crate::common::checks::{assert_fails, one};
-use crate::common::postgres::{Server, url};
-use crate::common::{PATIENCE, Proxy};
+use crate::common::postgres::Server;
 
 /// Calls these tenants together, and asserts that each gets its value of this round.
 async fn assert_served(store: &Postgres, tenants: Range<u64>, round: u64) {
@@ -60,10 +55,9 @@ async fn locked_partition_delays_only_its_own_rows() {
 async fn statement_that_is_too_slow_for_its_timeout_is_split() {
     let server = server_with(3000).await;
     add_trigger(&server, "true", "pg_sleep(0.01)").await;
-    let store = server.store().retry_for(PATIENCE);
-    // A reply that is late on a busy machine costs its values, so the exact value is unknown.
-    let call = async |n| assert_eq!(one(&tenant(&store, n)).await.unwrap() / 1_000_000, n);
-    together((0..3000).map(call)).await;
+    // A full statement takes 10 s. Retries would hide a failure, because they regroup the requests.
+    let store = server.store().timeout(Duration::from_secs(8)).retry_for(Duration::ZERO);
+    assert_served(&store, 0..3000, 0).await;
     assert!(server.log().contains("statement timeout"), "no statement was too slow");
 }
 
@@ -108,38 +102,4 @@ async fn row_whose_trigger_waits_for_a_lock_stops_sharing() {
         drop(lock);
     };
     assert_eq!(tokio::join!(biased; one(&store), others).0.unwrap(), 1);
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn twelve_stores_take_turns_at_the_same_tenants() {
-    const STORES: usize = 12;
-    const TENANTS: u64 = 100;
-    const ROUNDS: usize = 5;
-    let primary = server_with(TENANTS).await;
-    let replication = Proxy::to(primary.port.number());
-    let _standby = Server::standby_of(replication.port).await;
-    primary.make_standby_synchronous().await;
-    replication.set_round_trip(ROUND_TRIP);
-
-    let open = |()| Postgres::new(&url(&[primary.port.number()]), "orders").unwrap();
-    let stores = [(); STORES].map(open).map(|it| it.timeout(PATIENCE).retry_for(Duration::ZERO));
-    let call_in_a_loop = async |(store, n): (&Postgres, u64)| {
-        let (tenant, mut values) = (tenant(store, n), Vec::new());
-        for _ in 0..ROUNDS {
-            values.push(one(&tenant).await.unwrap());
-        }
-        assert!(values.is_sorted() && values.iter().all(|it| it / 1_000_000 == n), "{values:?}");
-        values
-    };
-    let callers = stores.iter().flat_map(|store| (0..TENANTS).map(move |n| (store, n)));
-    let next_transaction = async || primary.sql("SELECT txid_current()").await.parse::<usize>();
-    let first = next_transaction().await.unwrap();
-    let values = timeout(PATIENCE, together(callers.map(call_in_a_loop))).await.unwrap().concat();
-
-    assert_eq!(values.iter().collect::<HashSet<_>>().len(), values.len());
-    // A store that waited for each row separately would need a transaction for each call.
-    let used = next_transaction().await.unwrap() - first;
-    assert!(used < values.len() / 10, "{used} transactions for {} calls", values.len());
-    assert!(!primary.log().contains("deadlock"));
 }

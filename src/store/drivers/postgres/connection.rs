@@ -15,7 +15,7 @@ use tokio_postgres::{AsyncMessage, Client, Error, SimpleQueryMessage};
 
 use super::errors::{classify, code, is_unreplicated, refused_login};
 use super::scheduler::Limits;
-use super::sql::{IS_STANDBY, Rows};
+use super::sql::{IS_STANDBY, Rows, set_limit};
 use super::url::Config;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::failover::Credentials;
@@ -105,13 +105,11 @@ impl Connection {
 
     async fn transaction(&mut self, sql: &str, limits: Limits) -> Result<Rows, Failure> {
         // `client_min_messages` could hide the warning that `is_unreplicated` looks for.
-        let millis = |limit: Duration| limit.as_millis().clamp(1, i32::MAX as u128);
         let query = format!(
-            "{ISOLATION}; SET LOCAL synchronous_commit = on; \
-             SET LOCAL statement_timeout = {}; SET LOCAL lock_timeout = {}; \
+            "{ISOLATION}; SET LOCAL synchronous_commit = on; {}; {}; \
              SET LOCAL client_min_messages = warning; {sql}",
-            millis(limits.statement),
-            millis(limits.lock),
+            set_limit("statement_timeout", limits.statement),
+            set_limit("lock_timeout", limits.lock),
         );
         let failure = match self.rows(&query).await {
             Err(failure) if failure.spares_connection() => failure,

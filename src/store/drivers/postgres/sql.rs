@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
@@ -152,6 +153,25 @@ pub(super) fn update_all(increments: &[&Increment], skip_locked: bool) -> String
          SELECT i, true, last FROM updated UNION ALL \
          SELECT asked.i, false, t.last FROM asked, {table} t WHERE t.name = asked.name AND {is_named}"
     )
+}
+
+/// Waits for at most `limit` behind the other clients whose statements have the same first name.
+///
+/// Row locks are not fair: after each commit all waiters race for the row's new version, and one of
+/// them can lose for seconds. Advisory locks are granted in order. Statements that have a name in
+/// common would wait for each other anyway, so this lock adds no conflict.
+pub(super) fn wait_for_turn(increments: &[&Increment], limit: Duration) -> String {
+    /// Keeps these locks apart from an application's. It is "coal" in ASCII.
+    const NAMESPACE: i32 = 0x636f_616c;
+    let first = increments.iter().map(|it| &*it.row.name).min().unwrap_or_default();
+    let key = escape_literal(&format!("{} {first}", increments[0].row.table));
+    let limit = set_limit("lock_timeout", limit);
+    format!("{limit}; SELECT pg_advisory_xact_lock({NAMESPACE}, hashtext({key}))")
+}
+
+/// Sets one of the server's time limits until the end of the transaction.
+pub(super) fn set_limit(setting: &str, limit: Duration) -> String {
+    format!("SET LOCAL {setting} = {}", limit.as_millis().clamp(1, i32::MAX as u128))
 }
 
 /// Runs `sql` with its deferred constraints, and undoes its effects. The commit still waits for the

@@ -32,9 +32,14 @@ pub(super) async fn execute<C>(
             let last = read_update(&first.row, rows).map_err(|it| (Cause::Row, it))?;
             vec![last.map_or(Outcome::Missing, |(_, last)| Outcome::Advanced(last))]
         }
-        form @ (Form::SkipLocked | Form::WaitForLocks) => {
-            let rows = commit(&sql::update_all(&increments, form == Form::SkipLocked)).await?;
-            read_all(&rows, increments.len())
+        Form::SkipLocked => {
+            read_all(&commit(&sql::update_all(&increments, true)).await?, increments.len())
+        }
+        Form::WaitForLocks => {
+            let turn = sql::wait_for_turn(&increments, statement.limits.reply / 3);
+            let limit = sql::set_limit("lock_timeout", statement.limits.lock);
+            let update = sql::update_all(&increments, false);
+            read_all(&commit(&format!("{turn}; {limit}; {update}")).await?, increments.len())
         }
     })
 }
