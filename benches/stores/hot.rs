@@ -46,7 +46,7 @@ impl Programs {
         let duel = duel::play(rounds, || rate(&self.ours), || rate(&self.theirs)).await?;
         let who = if processes == 1 { "one process" } else { &format!("{processes} processes") };
         let case = format!("One PostgreSQL counter, {who} of {CALLERS} callers");
-        Ok(duel.row(case, 0.9, &self.revision))
+        Ok(duel.row(case, 0.95, &self.revision))
     }
 }
 

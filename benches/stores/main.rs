@@ -1,4 +1,4 @@
-//! Holds the stores and `Sequences` to their targets, on a Redis and a PostgreSQL of its own.
+//! Measures the stores and `Sequences` against their targets. It starts its own servers.
 //!
 //! ```text
 //! cargo bench --features sqlite --bench stores
@@ -8,6 +8,8 @@
 //! A ratio is the median over rounds in which the two sides take turns, with its 95% confidence
 //! interval. Redis keeps no log, so that the disk hides no cost. PostgreSQL flushes every commit.
 
+mod bad_rows;
+mod contention;
 mod duel;
 mod fence;
 mod hot;
@@ -19,6 +21,7 @@ mod report;
 mod spread;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod tables;
 mod tenants;
 
 #[path = "../../tests/common/mod.rs"]
@@ -37,8 +40,8 @@ use report::Row;
 struct Args {
     /// The cases to run [default: all]
     cases: Vec<Case>,
-    /// The git revision that `hot` is compared with; the default is release 0.1.1
-    #[arg(long, value_name = "REVISION", default_value = "bd868ca")]
+    /// The git revision that `hot` is compared with; the default is release 0.1.2
+    #[arg(long, value_name = "REVISION", default_value = "998af21")]
     against: String,
     /// Rounds for each ratio
     #[arg(long, default_value = "21")]
@@ -53,6 +56,9 @@ enum Case {
     TenantsPostgres,
     TenantsRedis,
     Hot,
+    Contention,
+    BadRows,
+    Tables,
     Lookup,
     HybridPostgres,
     HybridRedis,
@@ -71,7 +77,7 @@ async fn run(case: Case, args: &Args) -> Result<Vec<Row>> {
                 url: |port| postgres::url(&[port]),
                 port: server.port.number(),
                 most_connections: 8,
-                p99_under: Some(Duration::from_millis(150)),
+                p99_under: Some(Duration::from_millis(100)),
             };
             vec![case.run().await?]
         }
@@ -93,6 +99,9 @@ async fn run(case: Case, args: &Args) -> Result<Vec<Row>> {
             let url = server.url();
             vec![programs.run(&url, 1, rounds).await?, programs.run(&url, 3, rounds).await?]
         }
+        Case::Contention => vec![contention::run().await?],
+        Case::BadRows => bad_rows::run(rounds).await?,
+        Case::Tables => vec![tables::run().await?],
         Case::Lookup => vec![lookup::run(64, rounds).await?, lookup::run(1_024, rounds).await?],
         Case::HybridPostgres => {
             let server = postgres::Server::new().await;
