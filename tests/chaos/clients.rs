@@ -20,6 +20,7 @@ use crate::scenario::{Calls, Scenario};
 
 /// Looping callers pause to stay at this rate together, so that they do not starve the servers.
 const LOOPING_CALLS_PER_SECOND: u32 = 1_000;
+const LONG_RANGE_PAUSE: Duration = Duration::from_millis(20);
 
 /// A source for `password_with` that is slow and counts its calls.
 #[derive(Clone, Default)]
@@ -93,15 +94,28 @@ impl Client {
 
     /// Makes calls until this future is dropped. All callers run in the task that polls it.
     pub async fn call_forever(self: Arc<Self>) {
-        let Scenario { seed, calls, clients, .. } = &self.scenario;
-        let settings = &clients[self.index];
+        let settings = &self.scenario.clients[self.index];
         sleep(settings.starts_at).await;
+        let take_long_ranges = async {
+            loop {
+                self.call(self.own[0], self.scenario.long_range, settings.deadline).await;
+                sleep(LONG_RANGE_PAUSE).await;
+            }
+        };
+        tokio::join!(self.take_single_values(settings.deadline), take_long_ranges);
+    }
+
+    async fn take_single_values(&self, deadline: Option<Duration>) {
+        let Scenario { seed, calls, clients, .. } = &self.scenario;
         let rng = Mutex::new(Rng::with_seed(seed * 100 + self.index as u64));
-        let call = || self.call(*rng.lock().unwrap().choice(&self.own).unwrap(), settings.deadline);
+        let call = || self.call(*rng.lock().unwrap().choice(&self.own).unwrap(), 1, deadline);
         match *calls {
             Calls::Looping { callers } => {
                 let pause = Duration::from_secs(callers as u64) / LOOPING_CALLS_PER_SECOND;
                 let caller = |_| async {
+                    // Callers that stay in step would also time out and retry in step.
+                    let offset = pause.mul_f64(rng.lock().unwrap().f64());
+                    sleep(offset).await;
                     loop {
                         call().await;
                         sleep(pause).await;
@@ -122,7 +136,7 @@ impl Client {
     /// Calls each sequence that this client has opened once, without a deadline.
     pub async fn call_all(self: Arc<Self>) {
         let open = self.coalescers.snapshot();
-        join_all(open.iter().map(|(sequence, _)| self.call(*sequence, None))).await;
+        join_all(open.iter().map(|(sequence, _)| self.call(*sequence, 1, None))).await;
     }
 
     /// The number of open coalescers, each of which has a task.
@@ -130,10 +144,10 @@ impl Client {
         self.coalescers.snapshot().len()
     }
 
-    async fn call(&self, sequence: usize, deadline: Option<Duration>) {
-        let (began, wants) = (Instant::now(), self.scenario.count);
+    async fn call(&self, sequence: usize, wants: u32, deadline: Option<Duration>) {
+        let began = Instant::now();
         let floor = self.log.lock().unwrap().highest[sequence];
-        let result = timeout(deadline.unwrap_or(Duration::MAX), self.fresh(sequence)).await;
+        let result = timeout(deadline.unwrap_or(Duration::MAX), self.fresh(sequence, wants)).await;
 
         let log = &mut *self.log.lock().unwrap();
         let outcome = match result {
@@ -152,8 +166,8 @@ impl Client {
         log.histories[sequence].calls.push(Call { floor, wants, found_queue_full: false, outcome });
     }
 
-    async fn fresh(&self, sequence: usize) -> Result<Range, Error> {
-        let count = Count::new(self.scenario.count).unwrap();
+    async fn fresh(&self, sequence: usize, wants: u32) -> Result<Range, Error> {
+        let count = Count::new(wants).unwrap();
         self.coalescers.get(&sequence).await?.ranges().fresh(count).await
     }
 }

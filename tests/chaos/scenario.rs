@@ -18,8 +18,9 @@ pub struct Scenario {
     /// Whether every client uses every sequence. Otherwise each sequence has one client.
     pub shares_sequences: bool,
     pub calls: Calls,
-    /// The number of values that each call asks for.
-    pub count: u32,
+    /// Each client also has one caller that asks for this many values at a time. Two primaries that
+    /// share a clock seldom grant the same single value, but long ranges soon overlap.
+    pub long_range: u32,
     pub clients: Vec<Client>,
     pub faults: Vec<Fault>,
 }
@@ -149,9 +150,6 @@ impl Scenario {
             true => Calls::Looping { callers: sequences.clamp(32, 1_000) },
             false => Calls::Independent { per_second: pick(rng, [200, 1_000]) },
         };
-        // Long ranges make an overlap likely if there is a fault. A hybrid counter limits the
-        // length of each reply, and independent calls must not ask for more than it can give.
-        let long = if matches!(calls, Calls::Looping { .. }) { 4_000 } else { 100 };
         let actions = kind.actions(is_hybrid);
         Self {
             seed,
@@ -159,9 +157,9 @@ impl Scenario {
             is_hybrid,
             round_trip,
             sequences,
-            shares_sequences: rng.bool() || sequences == 1,
+            shares_sequences: rng.u8(..3) > 0 || sequences == 1,
             calls,
-            count: pick(rng, [1, long]),
+            long_range: if has_sequences { 65_536 } else { 1_000 },
             clients: (0..rng.usize(1..=8)).map(|n| Client::draw(rng, n, round_trip)).collect(),
             faults: (0..rng.usize(1..=5)).map(|_| Fault::draw(rng, kind, &actions)).collect(),
         }
@@ -170,9 +168,10 @@ impl Scenario {
 
 impl Client {
     fn draw(rng: &mut Rng, index: usize, round_trip: Duration) -> Self {
-        let is_late = index > 0 && rng.bool();
+        // A late client may find a new primary while the others still use the old one.
+        let is_late = index % 2 == 1;
         Self {
-            starts_at: millis(if is_late { rng.u64(..FAULT_WINDOW_MS + 500) } else { 0 }),
+            starts_at: millis(if is_late { rng.u64(1_000..2 * FAULT_WINDOW_MS) } else { 0 }),
             // Long enough for a call on an open connection, but not always for connecting.
             deadline: rng.bool().then(|| 8 * round_trip + millis(pick(rng, [100, 400]))),
             finish_abandoned: rng.bool(),
