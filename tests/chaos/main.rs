@@ -31,7 +31,7 @@ use std::{env, thread};
 use scenario::Scenario;
 
 const COMMAND: &str = "cargo test --all-features --test chaos -- --ignored --nocapture";
-const DEFAULT_SEEDS: &str = "0-44";
+const DEFAULT_SEEDS: &str = "0-71";
 /// A scenario spends most of its time waiting.
 const CONCURRENT_SCENARIOS: usize = 3;
 
