@@ -40,6 +40,10 @@ impl Sentinels {
             )
         };
         let sentinels = join_all((0..3).map(|_| Server::start(file, &["--sentinel"]))).await;
+        // By default, a Sentinel that stalls for two seconds does nothing for the next thirty.
+        for sentinel in &sentinels {
+            sentinel.site.run::<()>(&["SENTINEL", "DEBUG", "TILT-TRIGGER", "600000"]).await;
+        }
         let setup = Self { servers, sentinels };
         setup.until_healthy().await;
         setup

@@ -30,8 +30,10 @@ async fn tenants_go_straight_to_their_shards_on_one_connection_each() {
     let store = Redis::new(&url, "clock").unwrap().hybrid(true).timeout(PATIENCE);
     let before = [0, 1, 2].map(|shard| cluster.nodes[shard].proxy.connections());
     call_tenants(&store, 1_000).join_all().await.into_iter().for_each(|it| _ = it.unwrap());
-    let tagged = ["{a}1", "x{b}{c}", "{}{d}", "{{e}}", "}{f", "{g", ""];
-    let tagged = tagged.map(|name| store.sequence(name).unwrap());
+    // A wrong slot can belong to the right shard, so each kind of hash tag has several names.
+    let kinds = ["{N}a", "a{N}{b}", "{}{N}", "{{N}}", "}{N", "{N"];
+    let names = (0..10).flat_map(|n| kinds.map(|kind| kind.replace('N', &n.to_string())));
+    let tagged: Vec<_> = names.map(|name| store.sequence(&name).unwrap()).collect();
     try_join_all(tagged.iter().map(one)).await.unwrap();
 
     for (node, before) in cluster.nodes.iter().zip(before) {
