@@ -42,6 +42,11 @@ impl Key {
         Err(Failure::counter(ErrorKind::Unsafe, what))
     }
 
+    /// Returns an empty command with capacity for a name, the key, two numbers and a script.
+    fn command(&self, script_length: usize) -> Cmd {
+        Cmd::with_capacity(5, 32 + self.name.len() + script_length)
+    }
+
     /// Sends the script's text each time. `EVALSHA` would need a second round trip whenever the
     /// server has dropped the script from its cache.
     async fn script<R: FromRedisValue>(
@@ -51,7 +56,7 @@ impl Key {
         script: &str,
         argument: i64,
     ) -> Result<R, Failure> {
-        let mut command = Cmd::new();
+        let mut command = self.command(script.len());
         command.arg("EVAL").arg(script).arg(1).arg(&*self.name).arg(argument);
         let what = || format!("cannot {verb} {:?}", self.name);
         client.fenced(&command, what).await.map_err(|failure| match failure.fault.kind() {
@@ -64,12 +69,15 @@ impl Key {
     }
 }
 
-/// The script without its comments, because the server reads and hashes it for every request.
-static ADVANCE: LazyLock<String> = LazyLock::new(|| {
-    let lines = include_str!("advance.lua").lines().map(str::trim);
-    lines.filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n")
-});
+static ADVANCE: LazyLock<String> = LazyLock::new(|| with_clock(include_str!("advance.lua")));
+static INSPECT: LazyLock<String> = LazyLock::new(|| with_clock(include_str!("inspect.lua")));
 const RAISE: &str = include_str!("raise.lua");
+
+/// Prepends `clock.lua`. Removes the comments, because the server hashes a script for every request.
+fn with_clock(script: &str) -> String {
+    let lines = include_str!("clock.lua").lines().chain(script.lines()).map(str::trim);
+    lines.filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n")
+}
 
 impl Counter for Key {
     const STORE: &'static str = "Redis";
@@ -109,8 +117,8 @@ impl Counter for Key {
             let granted = granted.ok_or_else(|| Failure::bad_reply("granted no values"))?;
             return Ok(Block::ending_at(last, granted));
         }
-        let mut command = redis::cmd("INCRBY");
-        command.arg(&*self.name).arg(count.get());
+        let mut command = self.command(0);
+        command.arg("INCRBY").arg(&*self.name).arg(count.get());
         let Integer(last) =
             client.fenced(&command, || format!("cannot advance {:?}", self.name)).await?;
         Ok(Block::ending_at(last, count))
@@ -141,7 +149,7 @@ impl Counter for Key {
             check::replicas_answer(client).await?;
             return Ok(last.map(i128::from));
         }
-        let (Integer(lead), Integer(clock)) = self.script(client, "read", &ADVANCE, 0).await?;
+        let (Integer(lead), Integer(clock)) = self.script(client, "read", &INSPECT, 0).await?;
         if !hybrid::protects(lead) {
             let as_plain = async {
                 check::durability(client, &self.name).await?;

@@ -1,5 +1,6 @@
 //! Sends requests to one server, and replaces its connection when that fails.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use redis::FromRedisValue;
@@ -52,8 +53,8 @@ impl Server<'_> {
             None => Box::pin(self.connect()).await?,
         };
         let mut guard = RetireOnDrop { server: self, connection: &connection, is_usable: None };
-        let reply =
-            self.attempt.in_pipeline(|| connection.last_reply(), connection.request(request)).await;
+        let reply = pin!(connection.request(request));
+        let reply = self.attempt.in_pipeline(|| connection.last_reply(), reply).await;
         // A Sentinel knows none of the commands for data.
         let is_unknown = reply.as_ref().is_ok_and(|it| is_error_with(it, "unknown command"));
         let result = match reply.and_then(|reply| decode(reply, what)) {

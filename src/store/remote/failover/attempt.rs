@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::ops::Deref;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -43,20 +43,19 @@ impl<C, S> Attempt<C, S> {
     /// Otherwise the requests at the end of a long pipeline would time out, and their retries would
     /// queue behind their own abandoned commands. Unlike [`Node::note_reply`], this does not extend
     /// attempts on other connections. The attempt's timer polls `work` before it gives up.
-    pub(crate) async fn in_pipeline<R>(
+    pub(crate) fn in_pipeline<F: Future>(
         &self,
         last_reply: impl Fn() -> Instant,
-        work: impl Future<Output = R>,
-    ) -> R {
-        let (mut work, before) = (pin!(work), last_reply());
-        poll_fn(|cx| {
+        mut work: Pin<&mut F>,
+    ) -> impl Future<Output = F::Output> {
+        let before = last_reply();
+        poll_fn(move |cx| {
             let poll = work.as_mut().poll(cx);
             if let Some(reply) = poll.is_pending().then(&last_reply).filter(|at| *at > before) {
                 *self.started.lock() = reply;
             }
             poll
         })
-        .await
     }
 
     /// Runs `work`, which waits for the server at `address` instead of this attempt's server, and
@@ -94,8 +93,9 @@ impl<C, S> Attempt<C, S> {
         Self: Send + Sync + 'static,
         R: Send + 'static,
     {
-        let once =
-            || self.background.finish_on_drop(self.clone().with_timeout(operation(self.clone())));
+        // `with_timeout` would otherwise hold two copies of the operation's future, which is large.
+        let work = || Box::pin(operation(self.clone()));
+        let once = || self.background.finish_on_drop(self.clone().with_timeout(work()));
         match once().await {
             Err(failure) if failure.fault == Fault::Stale => once().await,
             result => result,
@@ -104,9 +104,8 @@ impl<C, S> Attempt<C, S> {
 
     async fn with_timeout<R>(
         self,
-        work: impl Future<Output = Result<R, Failure>>,
+        mut work: impl Future<Output = Result<R, Failure>> + Unpin,
     ) -> Result<R, Failure> {
-        let mut work = pin!(work);
         loop {
             match timeout(self.time_left(), &mut work).await {
                 Ok(result) => {
