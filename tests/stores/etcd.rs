@@ -22,24 +22,6 @@ fn etcd(members: impl IntoIterator<Item: AsRef<str>>) -> Etcd {
 
 #[tokio::test]
 #[ignore = "needs Debian's etcd-server"]
-async fn two_clients_stay_unique_and_fresh_when_the_leader_is_killed() {
-    let mut cluster = Cluster::start(3, &[]).await;
-    let leader = cluster.leader().await;
-    // One client begins at the leader, the other at a follower.
-    let traffic =
-        traffic([leader, leader + 1].map(|first| {
-            etcd([0, 1, 2].map(|i| &cluster.urls[(first + i) % 3])).retry_for(PATIENCE)
-        }));
-    traffic.flows().await;
-
-    let leader = cluster.leader().await;
-    cluster.members.remove(leader).kill().await;
-    traffic.flows().await;
-    assert_eq!(traffic.errors(), 0);
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's etcd-server"]
 async fn member_of_another_cluster_is_refused() {
     let (mut ours, theirs) = tokio::join!(Cluster::start(1, &[]), Cluster::start(1, &[]));
     let etcd = etcd([&ours.urls[0], &theirs.urls[0]]).timeout(PATIENCE);

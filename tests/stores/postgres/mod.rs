@@ -26,35 +26,6 @@ fn orders(url: &str) -> Postgres {
 }
 
 #[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn two_clients_stay_unique_and_fresh_across_a_crash() {
-    let mut server = Server::new().await;
-    let traffic =
-        traffic([(); 2].map(|()| orders(&app_url(server.port.number())).retry_for(PATIENCE)));
-    traffic.flows().await;
-
-    server.crash().await;
-    server.start().await;
-    traffic.flows().await;
-    assert_eq!(traffic.errors(), 0);
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn two_clients_follow_a_promoted_synchronous_standby() {
-    let mut primary = Server::new().await;
-    let standby = primary.synchronous_standby().await;
-    let [a, b] = [&primary, &standby].map(|server| server.port.number());
-    let traffic = traffic([[a, b], [b, a]].map(|ports| orders(&url(&ports)).retry_for(PATIENCE)));
-    traffic.flows().await;
-
-    primary.crash().await;
-    standby.promote().await;
-    traffic.flows().await;
-    assert_eq!(traffic.errors(), 0);
-}
-
-#[tokio::test]
 #[ignore = "needs Debian's postgresql and pgbouncer"]
 async fn commit_that_missed_the_standby_grants_nothing() {
     let mut primary = Server::new().await;

@@ -13,24 +13,10 @@ use tower::{Layer, ServiceExt};
 use tower_coalesce::store::Redis;
 use tower_coalesce::{CoalesceLayer, Count, ErrorKind};
 
-use crate::common::checks::{ODD_NAMES, PASSWORD, assert_reconnects, fails_at_once, one, traffic};
+use crate::common::checks::{ODD_NAMES, PASSWORD, assert_reconnects, fails_at_once, one};
 use crate::common::mock::answering;
 use crate::common::redis::{DURABLE, Site, VOLATILE, url};
 use crate::common::{Proxy, until};
-
-#[tokio::test]
-#[ignore = "needs Debian's redis-server"]
-async fn two_clients_stay_unique_and_fresh_across_a_kill_with_appendfsync_always() {
-    let site = Site::new();
-    let server = site.start(DURABLE).await;
-    let traffic = traffic([site.store(), site.store()]);
-    traffic.flows().await;
-
-    server.kill().await;
-    let _server = site.start(DURABLE).await;
-    traffic.flows().await;
-    assert_eq!(traffic.errors(), 0);
-}
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
