@@ -135,3 +135,20 @@ async fn cluster_that_is_not_ready_is_a_transient_failure() {
     site.run::<()>(&["CLUSTER", "ADDSLOTS", &slot]).await;
     assert_fails(one(&store).await, ErrorKind::Unavailable, "cluster is down");
 }
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn store_continues_after_its_only_listed_node_leaves_the_cluster() {
+    let cluster = Cluster::start().await;
+    let primary = cluster.primary_of("clock").await;
+    let listed = &cluster.nodes[Cluster::partner(primary)];
+    let store = Redis::new(&Cluster::url_of([listed]), "clock").unwrap().hybrid(true);
+    one(&store).await.unwrap();
+
+    listed.site.run::<()>(&["CLUSTER", "RESET", "HARD"]).await;
+    // Each lost connection starts a search, and every second search starts at the listed node.
+    for _ in 0..3 {
+        cluster.nodes[primary].proxy.cut();
+        one(&store).await.unwrap();
+    }
+}

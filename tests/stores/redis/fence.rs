@@ -84,6 +84,23 @@ async fn tenants_share_their_waits_but_not_their_failures() {
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
+async fn clone_with_a_short_timeout_does_not_shorten_the_waits_of_others() {
+    let (primary, _server) = start_primary().await;
+    let (_site, replica) = start_replica(&primary).await;
+    let patient = primary.store().wait_for_replicas(1).timeout(PATIENCE).retry_for(Duration::ZERO);
+    let impatient = patient.clone().timeout(Duration::from_millis(100));
+    one(&patient).await.unwrap();
+
+    replica.freeze().await;
+    let give_up = async {
+        one(&impatient).await.unwrap_err();
+        replica.wake();
+    };
+    tokio::join!(one(&patient), give_up).0.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
 async fn withheld_wait_is_denied() {
     let site = Site::new();
     let _server = site.start(&["--rename-command", "WAIT", ""]).await;

@@ -8,7 +8,7 @@ use super::reply::{announced, decode};
 use super::role::Mode;
 use super::routes::Layout;
 use super::server::{dial, log_in};
-use crate::store::failure::Failure;
+use crate::store::failure::{Failure, Fault};
 use crate::store::remote::At;
 use crate::store::remote::net::Address;
 
@@ -66,6 +66,10 @@ fn layout(ranges: Vec<Value>, source: &Address) -> Result<Layout, Failure> {
             }
             layout.peers.push(address);
         }
+    }
+    // A node that has left its Cluster knows no slots. Its answer must not replace a useful one.
+    if layout.primaries.is_empty() {
+        return Err(Failure::new(Fault::Unavailable, "reports that no node serves slots"));
     }
     Ok(layout)
 }

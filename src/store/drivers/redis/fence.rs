@@ -39,11 +39,12 @@ impl Fence {
         (replicas > 0).then(|| Self { replicas, milliseconds: milliseconds() })
     }
 
-    /// Clones of a store share a connection, and may have different settings.
-    fn stricter(self, other: Self) -> Self {
+    /// Returns a fence that serves both requests. Clones of a store share a connection, and may
+    /// have different settings. A request with a shorter limit still has its own timeout.
+    fn combined(self, other: Self) -> Self {
         Self {
             replicas: self.replicas.max(other.replicas),
-            milliseconds: self.milliseconds.min(other.milliseconds),
+            milliseconds: self.milliseconds.max(other.milliseconds),
         }
     }
 }
@@ -120,7 +121,7 @@ impl Batcher {
 }
 
 async fn send_batch(client: &mut MultiplexedConnection, batch: Vec<Queued>) {
-    let Some(fence) = batch.iter().map(|it| it.fence).reduce(Fence::stricter) else { return };
+    let Some(fence) = batch.iter().map(|it| it.fence).reduce(Fence::combined) else { return };
     let (mut pipeline, mut waiters) = (pipe(), Vec::with_capacity(batch.len()));
     pipeline.cmd("WAIT").arg(fence.replicas).arg(fence.milliseconds);
     for Queued { command, is_asking, replies, .. } in batch {
