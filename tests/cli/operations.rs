@@ -87,6 +87,7 @@ async fn operates_redis() {
 
     site.run::<()>(&["CONFIG", "SET", "appendfsync", "no"]).await;
     fails(1, at(url, "check a"), "appendfsync").await;
+    fails(1, at(&url.replace("redis:", "redis+cluster:"), "check a"), "use --hybrid").await;
     fails(1, at(&url.replace(PASSWORD, "hunter22"), "get commits"), "error").await;
 }
 

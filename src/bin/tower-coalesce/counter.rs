@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tower_coalesce::Timestamp;
 use tower_coalesce::store::{Any, Error, ErrorKind};
 
@@ -77,11 +77,10 @@ pub async fn raise(counter: &Counter, value: i64, may_create: bool) -> Result<St
             })?;
             "did not exist".to_owned()
         }
-        Err(error) => {
-            let advice =
-                "check the name and the URL, or add --new if the counter is new or was lost";
-            return Err(error).context(format!("nothing was raised; {advice}"));
-        }
+        Err(_) => bail!(
+            "nothing was raised, because {name:?} does not exist; check the name and the URL, or \
+             add --new if the counter is new or was lost"
+        ),
     };
     let after = current(&store).await.context("it was raised, but cannot be read")?;
     // Redis makes no key for a value that is not above zero.

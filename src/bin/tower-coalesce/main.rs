@@ -20,8 +20,9 @@ async fn main() -> ExitCode {
     let Err(error) = run(args::parse()).await else { return ExitCode::SUCCESS };
     // PostgreSQL puts its details on lines of their own.
     let text = format!("{error:#}").replace('\n', " ");
-    // The stores advise a method, where an operator needs the subcommand.
-    eprintln!("error: {}", text.replace("`raise_to`", "`raise`"));
+    // The stores advise methods, where an operator needs a subcommand or a flag.
+    let text = text.replace("`raise_to`", "`raise`").replace("`hybrid(true)`", "--hybrid");
+    eprintln!("error: {text}");
     ExitCode::FAILURE
 }
 

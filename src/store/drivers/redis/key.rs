@@ -152,8 +152,8 @@ impl Counter for Key {
         let (Integer(lead), Integer(clock)) = self.script(client, "read", &INSPECT, 0).await?;
         if !hybrid::protects(lead) {
             let as_plain = async {
-                check::durability(client, &self.name).await?;
-                check::no_replicas(client).await
+                check::no_replicas(client).await?;
+                check::durability(client, &self.name).await
             };
             as_plain.await.map_err(|failure| hybrid::unprotected(lead, failure))?;
         }

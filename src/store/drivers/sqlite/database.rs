@@ -116,7 +116,8 @@ impl Database {
             Err(error) => match error.kind() {
                 io::ErrorKind::NotFound if !may_create => fail(
                     ErrorKind::NoCounter,
-                    "the file does not exist; check the path, or call `create` to make it",
+                    "the file does not exist; check the path. `create` makes it, with the counter \
+                     at zero, so follow that with `raise_to` if the counter ever existed",
                 ),
                 io::ErrorKind::NotFound if self.path.parent().is_some_and(|it| it.is_dir()) => {
                     return Ok(false);

@@ -132,8 +132,13 @@ impl Report {
         let is_refused = self.is_refused_by_all();
         let last = self.0.remove(self.0.iter().rposition(|e| e.is_refusal() == is_refused)?);
         let mut prefix = store.to_owned();
-        for Entry { node, failure, .. } in self.0 {
-            prefix = format!("{prefix} {:#};", failure.at(format_args!("at {node}")));
+        let cause = |entry: &Entry| format!("{:#}", Error::from(entry.failure.clone()));
+        for (entry, next) in self.0.iter().zip(self.0.iter().chain([&last]).skip(1)) {
+            // Servers that failed in the same way share one explanation.
+            prefix = match cause(entry) {
+                same if same == cause(next) => format!("{prefix} at {} and", entry.node),
+                own => format!("{prefix} at {}: {own};", entry.node),
+            };
         }
         Some(match attempts {
             1 => last.failure.at(format_args!("{prefix} at {}", last.node)),

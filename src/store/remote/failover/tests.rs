@@ -115,3 +115,16 @@ async fn longest_durations_do_not_overflow() {
     let request = cluster.run(|_| async { Err::<(), _>(Failure::new(Fault::Unavailable, "no")) });
     assert!(timeout(60_000 * MS, request).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn servers_that_fail_alike_share_one_explanation() {
+    let servers = cluster();
+    let request = servers.run(|node| async move {
+        let what = if node.config == 0 { "wrong service" } else { "wrong password" };
+        Err::<(), _>(Failure::new(Fault::Refused(ErrorKind::Denied), what))
+    });
+    assert_eq!(
+        request.await.unwrap_err().to_string(),
+        "store at node:0: wrong service; at node:1 and at node:2, attempt 3: wrong password"
+    );
+}
