@@ -129,8 +129,9 @@ impl<S> CoalesceLayer<S> {
     /// request therefore ends when all of its callers have timed out.
     ///
     /// Enable this setting if a connection attempt or a retry beneath the layer can take longer
-    /// than the callers' timeout, and so would never finish. You must then put a timeout beneath
-    /// the layer, because nothing else ends a hung request.
+    /// than the callers' timeout, and so would never finish. The upstream must then time out by
+    /// itself, because nothing else ends a hung request. The stores do that. For any other upstream,
+    /// put a timeout beneath the layer.
     ///
     /// The reply to an abandoned request raises the high-water mark, and its values are discarded.
     /// The request is still dropped once no handle or future of the coalescer remains.
