@@ -211,10 +211,10 @@ impl Table {
 async fn requests_get_the_same_results_alone_and_together() {
     let server = Server::new().await;
     server.sql("CREATE EXTENSION citext; CREATE ROLE limited").await;
-    let proxy = Proxy::to(server.port.number());
+    let port = server.port.number();
     // A new store has learnt nothing about the table. Policies do not apply to a superuser.
-    let open = || {
-        let url = url(&[proxy.port]) + "?options=-crole%3Dlimited";
+    let open = |port| {
+        let url = url(&[port]) + "?options=-crole%3Dlimited";
         let store = Postgres::new(&url, "unused").unwrap().table("s", "counters").unwrap();
         store.timeout(PATIENCE).retry_for(Duration::ZERO)
     };
@@ -222,13 +222,13 @@ async fn requests_get_the_same_results_alone_and_together() {
     for table in tables() {
         let (requests, setup) = (table.requests(), &table.setup);
         table.create(&server).await;
-        let (store, mut alone) = (open(), Vec::new());
+        let (store, mut alone) = (open(port), Vec::new());
         for request in &requests {
             alone.push(request.send(&store).await);
         }
 
         table.create(&server).await;
-        let store = open();
+        let store = open(port);
         let mut shared = together(requests.iter().map(|it| it.send(&store))).await;
         alone.sort();
         shared.sort();
@@ -238,13 +238,16 @@ async fn requests_get_the_same_results_alone_and_together() {
 
         // The comparison would prove nothing if all requests failed, or if none shared a statement.
         let ordinary = &requests[SPECIAL_ROWS as usize..ROWS as usize];
-        let store = open();
+        // The earlier stores may still be opening connections, so they must not use this proxy.
+        let proxy = Proxy::to(port);
+        let store = open(proxy.port);
         ordinary[0].send(&store).await.1.expect(setup);
         let before = proxy.round_trips();
         for (_, outcome) in together(ordinary.iter().map(|it| it.send(&store))).await {
             outcome.expect(setup);
         }
-        assert_eq!(proxy.round_trips() - before == 1, table.can_share, "{setup}");
+        let round_trips = proxy.round_trips() - before;
+        assert_eq!(round_trips == 1, table.can_share, "{round_trips} round trips on {setup}");
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
