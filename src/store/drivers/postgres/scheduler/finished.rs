@@ -18,8 +18,6 @@ pub(super) struct Finished<C> {
     pub(super) size: usize,
     pub(super) now: Duration,
     pub(super) confirmations: usize,
-    /// When its rows may be sent again.
-    pub(super) resume_at: Duration,
 }
 
 /// Each method updates the request's history. It returns `None` if the request must be sent again.
@@ -56,7 +54,6 @@ impl<C> Finished<C> {
             }
         };
         *history = history.after_success(self.now - *sent, timeout);
-        history.not_before = self.resume_at;
         Some(Ok(rows))
     }
 

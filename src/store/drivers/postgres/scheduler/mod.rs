@@ -186,19 +186,17 @@ impl<C: Caller> Scheduler<C> {
         self.restricted.retain(|it| it.id != statement.id);
         let groups = mem::take(&mut statement.groups);
         let size = groups.iter().map(|(_, requests)| requests.len()).sum();
-        let mut finished = Finished { statement, size, now, confirmations: 0, resume_at: now };
-        let Statement { lane, form, sent, .. } = &finished.statement;
+        let mut finished = Finished { statement, size, now, confirmations: 0 };
+        let Statement { lane, form, id, sent, .. } = &finished.statement;
         if let (Err((Cause::Rejected, _)), Form::SkipLocked | Form::WaitForLocks) = (&result, form)
         {
             self.unshareable.extend(lane.table.clone().map(|table| (table, now + REMEMBER_FOR)));
         }
-        // A turn at contended rows is expensive. So the next statement waits a moment, for the
-        // callers who are answered now and will call again.
+        // A turn at contended rows is expensive. So the lane stays blocked for a moment, until the
+        // callers who are answered now have called again.
         if lane.state == RowState::Contended && (size > 1 || self.lanes.contains_key(lane)) {
-            finished.resume_at += FIRST_PAUSE.max((now - *sent) / 32);
-            let waiting = self.lanes.remove(lane).unwrap_or_default();
-            self.turns[1].retain(|it| it != lane);
-            self.delayed.entry(finished.resume_at).or_default().extend(waiting);
+            let expires = now + FIRST_PAUSE.max((now - *sent) / 32);
+            self.restricted.push(Restricted { id: *id, lane: lane.clone(), expires });
         }
 
         let mut replies = Vec::with_capacity(size);

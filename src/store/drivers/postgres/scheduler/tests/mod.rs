@@ -199,3 +199,19 @@ fn statement_that_never_finishes_stops_blocking_other_contended_rows() {
     sim.call([1]);
     assert!(sim.served() == 1 && sim.replies[0].2 >= TIMEOUT);
 }
+
+#[test]
+fn new_requests_do_not_overtake_those_that_wait_for_contended_rows() {
+    let mut sim = Simulation::new(8, [Kind::Contended; 400]);
+    sim.round_trip = 40 * MILLISECOND;
+    sim.call(0..400);
+    sim.replies.clear();
+    for row in 0..400 {
+        sim.submit(&row.to_string(), 1, false);
+        sim.run_for(MILLISECOND);
+    }
+    sim.settle();
+    // A turn takes 60 ms, and a request waits for at most one turn before its own.
+    let longest = sim.replies.iter().map(|(_, _, latency)| *latency).max().unwrap();
+    assert!(sim.served() == 400 && longest < 130 * MILLISECOND, "{longest:?}");
+}
