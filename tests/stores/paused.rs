@@ -142,3 +142,37 @@ fn process_that_was_paused_keeps_no_extra_connections() {
         assert!(result.is_ok(), "{} connections are open", proxy.open_connections());
     });
 }
+
+/// The statement's own timeout cannot fire, and replies to other requests keep extending the
+/// timeout of the attempt.
+#[test]
+#[ignore = "needs Debian's postgresql"]
+fn request_in_a_statement_of_a_paused_runtime_is_sent_again() {
+    let (running, paused) = (runtime(), runtime());
+    let server = running.block_on(Server::new());
+    let proxy = Proxy::to(server.port.number());
+    let store = open(proxy.port);
+    paused.block_on(one(&store)).unwrap();
+    proxy.silence();
+
+    // The first request starts a task on `paused`, and that task sends both requests.
+    let (mut first, mut second) = (Box::pin(one(&store)), Box::pin(one(&store)));
+    for (runtime, request) in [(&paused, &mut first), (&running, &mut second)] {
+        let _entered = runtime.enter();
+        assert!(request.now_or_never().is_none());
+    }
+    let before = proxy.request_bytes();
+    paused.block_on(until("the statement is sent", async || proxy.request_bytes() > before));
+
+    running.block_on(async {
+        let other_requests = async {
+            loop {
+                one(&store).await.unwrap();
+            }
+        };
+        tokio::select! {
+            result = timeout(PATIENCE, second) => result.expect("the request hangs").unwrap(),
+            never = other_requests => never,
+        }
+    });
+}

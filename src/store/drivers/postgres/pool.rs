@@ -28,11 +28,17 @@ const CONNECT_PAUSE_STEP: Duration = Duration::from_millis(25);
 const LONGEST_CONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 type Server = Node<Config, Pool>;
-type Sender = oneshot::Sender<Reply>;
 
-impl Caller for Sender {
+/// The pool's end of a waiting request.
+struct Waiter {
+    reply: oneshot::Sender<Reply>,
+    /// When the request's statement was taken, while that statement is in flight.
+    sent: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Caller for Waiter {
     fn has_cancelled(&self) -> bool {
-        self.is_closed()
+        self.reply.is_closed()
     }
 }
 
@@ -41,7 +47,7 @@ impl Caller for Sender {
 pub(crate) struct Pool(OnceLock<Mutex<State>>);
 
 struct State {
-    scheduler: Scheduler<Sender>,
+    scheduler: Scheduler<Waiter>,
     max_connections: usize,
     /// All times are measured from this instant.
     created: Instant,
@@ -89,17 +95,25 @@ pub(super) async fn run(
     max_connections: usize,
     operation: Operation,
 ) -> Reply {
-    let (sender, reply) = oneshot::channel();
+    let ((sender, mut reply), sent) = (oneshot::channel(), Arc::new(Mutex::new(None)));
     {
         let mut state = at.state.0.get_or_init(|| Mutex::new(State::new(max_connections))).lock();
         let now = state.created.elapsed();
         state.longest_timeout = state.longest_timeout.max(at.timeout);
-        state.scheduler.submit(operation, at.timeout, sender, now);
+        let waiter = Waiter { reply: sender, sent: sent.clone() };
+        state.scheduler.submit(operation, at.timeout, waiter, now);
         state.reset_if_stalled(now);
         dispatch(&at.node, state);
     }
-    let dropped = |_| Failure::new(Fault::Stale, "the runtime of the connection has shut down");
-    reply.await.map_err(dropped)?
+    // A statement's own timeout never fires if its task is on a runtime that nobody polls.
+    let is_overdue = |sent: Instant| sent.elapsed() > at.timeout.saturating_mul(2);
+    loop {
+        match timeout(at.timeout, &mut reply).await {
+            Ok(Ok(reply)) => return reply,
+            Err(_) if !sent.lock().is_some_and(is_overdue) => {}
+            _ => return Err(Failure::new(Fault::Stale, "the connection's runtime has stopped")),
+        }
+    }
 }
 
 /// Closes the idle connections, so that the next request connects again.
@@ -255,7 +269,11 @@ impl Runner {
         let is_counted = |it: &Pooled| Arc::ptr_eq(&it.counted.0, &state.counts.connections.0);
         if let Some(pooled) = pooled.filter(is_counted) {
             match state.scheduler.next(now) {
-                Some(statement) => work = Some((pooled, statement, state.counts.executing.clone())),
+                Some(statement) => {
+                    let sent = Some(state.created + now);
+                    statement.callers().for_each(|caller| *caller.sent.lock() = sent);
+                    work = Some((pooled, statement, state.counts.executing.clone()));
+                }
                 None => state.idle.push_back((Pooled { is_reused: true, ..pooled }, now)),
             }
         }
@@ -289,7 +307,7 @@ impl Runner {
         }
         state.delay_next_connect(limit);
         self.take(state, None);
-        callers.into_iter().for_each(|caller| _ = caller.send(Err(failure.clone())));
+        callers.into_iter().for_each(|caller| _ = caller.reply.send(Err(failure.clone())));
         None
     }
 
@@ -297,6 +315,7 @@ impl Runner {
         let limit = statement.limits.reply;
         let is_reused = std::mem::replace(&mut pooled.is_reused, true);
         let result = wire::execute(&mut pooled.connection, &statement).await;
+        statement.callers().for_each(|caller| *caller.sent.lock() = None);
         let result = result.map_err(|(cause, failure)| (cause, failure.on_connection(is_reused)));
         let pooled = if result.as_ref().err().is_none_or(|(_, it)| it.spares_connection()) {
             self.server.note_reply();
@@ -318,13 +337,13 @@ impl Runner {
         let now = state.created.elapsed();
         let replies = state.scheduler.finish(statement, result, now);
         let work = self.take(state, pooled);
-        replies.into_iter().for_each(|(caller, reply)| _ = caller.send(reply));
+        replies.into_iter().for_each(|(caller, reply)| _ = caller.reply.send(reply));
         work
     }
 }
 
 /// A statement with its connection, counted in `Counts::executing`.
-type Work = (Pooled, Statement<Sender>, RefCount);
+type Work = (Pooled, Statement<Waiter>, RefCount);
 
 /// If a runner is dropped with its runtime, no other task may be left to serve the waiting
 /// requests. Dropping their senders makes the callers submit them again, from their own runtimes.

@@ -87,6 +87,10 @@ impl<C> Statement<C> {
     pub(crate) fn operations(&self) -> impl Iterator<Item = &Operation> {
         self.groups.iter().map(|(operation, _)| operation)
     }
+
+    pub(crate) fn callers(&self) -> impl Iterator<Item = &C> {
+        self.groups.iter().flat_map(|(_, requests)| requests).map(|request| &request.caller)
+    }
 }
 
 /// Takes the requests for one statement from the front of `queue`, and groups them by name.
