@@ -121,7 +121,7 @@ impl Failure {
     }
 
     /// Returns whether the connection can still serve requests after this failure.
-    pub(crate) fn spares_connection(&self) -> bool {
+    pub(crate) fn leaves_connection_usable(&self) -> bool {
         matches!(self.fault, Fault::Counter(_) | Fault::Locked)
     }
 

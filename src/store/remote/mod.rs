@@ -17,7 +17,7 @@ use crate::Count;
 use crate::store::backend::{Backend, Reply, Setting};
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::Failure;
-use crate::store::remote::failover::{Attempt, Cluster};
+use crate::store::remote::failover::{Attempt, ServerList};
 use crate::store::remote::net::Address;
 use crate::store::values::Block;
 
@@ -75,10 +75,11 @@ pub(crate) trait Counter: Clone + Send + Sync + 'static {
         async { self.current(at).await.map(Some) }
     }
 
-    /// Runs after `check`, for a store that must check every server. See [`Cluster::survey`].
-    fn check_nodes(
+    /// Runs after `check`, for a store that must check every server. See
+    /// [`ServerList::run_on_each`].
+    fn check_each_server(
         &self,
-        _cluster: &Cluster<Self::Config, Self::State>,
+        _servers: &ServerList<Self::Config, Self::State>,
     ) -> impl Future<Output = Result<(), Error>> + Send {
         async { Ok(()) }
     }
@@ -96,7 +97,7 @@ pub(crate) trait Counter: Clone + Send + Sync + 'static {
 }
 
 pub(crate) struct Remote<C: Counter> {
-    pub(crate) cluster: Cluster<C::Config, C::State>,
+    pub(crate) servers: ServerList<C::Config, C::State>,
     pub(crate) counter: C,
 }
 
@@ -106,7 +107,7 @@ impl<C: Counter> Remote<C> {
         hosts: Result<Vec<(Address, C::Config)>, Failure>,
         counter: Result<C, Failure>,
     ) -> Result<Self, Error> {
-        let new = || Ok(Self { cluster: Cluster::new(C::STORE, hosts?)?, counter: counter? });
+        let new = || Ok(Self { servers: ServerList::new(C::STORE, hosts?)?, counter: counter? });
         new().map_err(|failure: Failure| failure.at(C::STORE))
     }
 
@@ -116,13 +117,13 @@ impl<C: Counter> Remote<C> {
         R: Send + 'static,
         F: Future<Output = Result<R, Failure>> + Send + 'static,
     {
-        Box::pin(self.cluster.run(move |at| operation(self.counter.clone(), at)))
+        Box::pin(self.servers.run(move |at| operation(self.counter.clone(), at)))
     }
 }
 
 impl<C: Counter> Clone for Remote<C> {
     fn clone(&self) -> Self {
-        Self { cluster: self.cluster.clone(), counter: self.counter.clone() }
+        Self { servers: self.servers.clone(), counter: self.counter.clone() }
     }
 }
 
@@ -138,10 +139,10 @@ impl<C: Counter> Backend for Remote<C> {
     fn set(&mut self, setting: Setting) {
         match setting {
             Setting::Hybrid(is_hybrid) => self.counter.set_hybrid(is_hybrid),
-            Setting::Timeout(timeout) => self.cluster.timeout = timeout,
-            Setting::RetryFor(retry_for) => self.cluster.retry_for = retry_for,
+            Setting::Timeout(timeout) => self.servers.timeout = timeout,
+            Setting::RetryFor(retry_for) => self.servers.retry_for = retry_for,
             Setting::Tls(tls) => {
-                self.cluster.change_credentials(|it| it.tls = tls);
+                self.servers.change_credentials(|it| it.tls = tls);
                 self.counter.disconnect();
             }
         }
@@ -149,7 +150,7 @@ impl<C: Counter> Backend for Remote<C> {
 
     fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
         self.counter.debug(f);
-        self.cluster.debug(f);
+        self.servers.debug(f);
     }
 
     fn select(&mut self, name: &str) -> Result<(), Error> {
@@ -172,7 +173,7 @@ impl<C: Counter> Backend for Remote<C> {
     fn check(&self) -> Reply<'_, Option<i128>> {
         Box::pin(async {
             let floor = self.run(|counter, at| async move { counter.check(&at).await }).await?;
-            self.counter.check_nodes(&self.cluster).await?;
+            self.counter.check_each_server(&self.servers).await?;
             Ok(floor)
         })
     }

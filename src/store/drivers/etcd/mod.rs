@@ -14,7 +14,7 @@ use self::url::{Login, parse};
 use crate::store::backend::verify_raised;
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::failover::Cluster;
+use crate::store::remote::failover::ServerList;
 use crate::store::remote::http::Base;
 use crate::store::remote::{Counter, Remote};
 use crate::store::service::store;
@@ -96,7 +96,7 @@ impl<T> Etcd<T> {
     pub fn login(mut self, user: &str, password: &str) -> Self {
         let login = json!({ "name": user, "password": password });
         self.backend.counter.login = Some(login.to_string().into());
-        self.backend.cluster.change_credentials(|_| {});
+        self.backend.servers.change_credentials(|_| {});
         self
     }
 }
@@ -178,8 +178,8 @@ impl Counter for Key {
         Ok(self.call(server, "/v3/kv/txn", &body).await? + i128::from(BLOCK.get() - 1))
     }
 
-    async fn check_nodes(&self, cluster: &Cluster<Base, Session>) -> Result<(), Error> {
-        cluster.survey(|server| self.clone().check_server(server)).await
+    async fn check_each_server(&self, servers: &ServerList<Base, Session>) -> Result<(), Error> {
+        servers.run_on_each(|server| self.clone().check_server(server)).await
     }
 
     async fn raise_to(&self, server: &Gateway, value: i64) -> Result<(), Failure> {

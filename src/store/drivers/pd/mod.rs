@@ -29,7 +29,7 @@ use crate::store::backend::verify_raised;
 use crate::store::error::Error;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::base::{self, Base};
-use crate::store::remote::failover::Cluster;
+use crate::store::remote::failover::ServerList;
 use crate::store::remote::{At, Counter, Remote};
 use crate::store::service::store;
 use crate::store::values::{Block, Values};
@@ -160,12 +160,15 @@ impl Counter for Oracle {
         })
     }
 
-    async fn check_nodes(&self, cluster: &Cluster<Base, Self::State>) -> Result<(), Error> {
+    async fn check_each_server(
+        &self,
+        servers: &ServerList<Base, Self::State>,
+    ) -> Result<(), Error> {
         let ask = |server: At<Self>| {
             let directory = self.directory.clone();
             async move { directory.ask(&Member::listed(&server)).await.map(drop) }
         };
-        cluster.survey(ask).await
+        servers.run_on_each(ask).await
     }
 
     async fn raise_to(&self, server: &At<Self>, value: i64) -> Result<(), Failure> {

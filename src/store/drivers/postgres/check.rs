@@ -10,7 +10,7 @@ use crate::Count;
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid;
-use crate::store::remote::failover::Cluster;
+use crate::store::remote::failover::ServerList;
 use crate::store::remote::{At, Counter};
 use crate::util::sync::Mutex;
 
@@ -162,7 +162,7 @@ struct ListedServer {
 }
 
 /// Fails if a failover between the listed servers could lead to another counter.
-pub(super) async fn servers(row: &Row, cluster: &Cluster<Config, Pool>) -> Result<(), Error> {
+pub(super) async fn servers(row: &Row, servers: &ServerList<Config, Pool>) -> Result<(), Error> {
     let listed = Arc::new(Mutex::new(Vec::new()));
     let visit = |at: At<Row>| {
         let (row, listed) = (row.clone(), listed.clone());
@@ -184,7 +184,7 @@ pub(super) async fn servers(row: &Row, cluster: &Cluster<Config, Pool>) -> Resul
             Ok(())
         }
     };
-    cluster.survey(visit).await?;
+    servers.run_on_each(visit).await?;
     compare(&listed.lock()).map_err(|failure| failure.at(Row::STORE))
 }
 

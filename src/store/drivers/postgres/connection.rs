@@ -112,7 +112,7 @@ impl Connection {
             set_limit("lock_timeout", limits.lock),
         );
         let failure = match self.rows(&query).await {
-            Err(failure) if failure.spares_connection() => failure,
+            Err(failure) if failure.leaves_connection_usable() => failure,
             result => return result,
         };
         // An error leaves an explicit transaction open, unless it came from the commit itself.

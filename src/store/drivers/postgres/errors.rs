@@ -77,10 +77,10 @@ pub(super) fn cause(failure: &Failure) -> Cause {
         "55P03" if error.position().is_some() && !has_context => Cause::TableLock,
         "55P03" | "40P01" => Cause::Lock,
         "57014" => Cause::Slow,
-        "42501" if failure.spares_connection() => Cause::Row,
+        "42501" if failure.leaves_connection_usable() => Cause::Row,
         _ if has_context => Cause::Row,
         "42P01" => Cause::Common,
-        _ if !failure.spares_connection() => Cause::Common,
+        _ if !failure.leaves_connection_usable() => Cause::Common,
         code if code.starts_with("42") || code.starts_with("0A") => Cause::Rejected,
         _ => Cause::Row,
     }

@@ -137,7 +137,7 @@ impl<T> Postgres<T> {
     pub fn max_connections(mut self, max: NonZeroUsize) -> Self {
         self.backend.counter.max_connections = max.get();
         // This replaces the pools, which keep the limit that they started with.
-        self.backend.cluster.change_credentials(|_| {});
+        self.backend.servers.change_credentials(|_| {});
         self
     }
 
@@ -158,7 +158,7 @@ impl<T> Postgres<T> {
         F: Future<Output = Result<String, E>> + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        self.backend.cluster.change_credentials(|it| it.set_password(password));
+        self.backend.servers.change_credentials(|it| it.set_password(password));
         self
     }
 }

@@ -317,7 +317,7 @@ impl Runner {
         let result = wire::execute(&mut pooled.connection, &statement).await;
         statement.callers().for_each(|caller| *caller.sent.lock() = None);
         let result = result.map_err(|(cause, failure)| (cause, failure.on_connection(is_reused)));
-        let pooled = if result.as_ref().err().is_none_or(|(_, it)| it.spares_connection()) {
+        let pooled = if result.as_ref().err().is_none_or(|(_, it)| it.leaves_connection_usable()) {
             self.server.note_reply();
             Some(pooled)
         } else {

@@ -13,7 +13,7 @@ use super::{check, wire};
 use crate::Count;
 use crate::store::error::{Error, ErrorKind};
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::failover::Cluster;
+use crate::store::remote::failover::ServerList;
 use crate::store::remote::{At, Counter};
 use crate::store::values::Block;
 
@@ -139,8 +139,8 @@ impl Counter for Row {
         Ok(Some(check::counter(self, at).await?.into()))
     }
 
-    async fn check_nodes(&self, cluster: &Cluster<Config, Pool>) -> Result<(), Error> {
-        check::servers(self, cluster).await
+    async fn check_each_server(&self, servers: &ServerList<Config, Pool>) -> Result<(), Error> {
+        check::servers(self, servers).await
     }
 
     async fn create(&self, at: &At<Self>) -> Result<(), Failure> {

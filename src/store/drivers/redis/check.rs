@@ -48,7 +48,7 @@ pub(super) async fn unfenced(client: &Client<'_>) -> Result<(), Failure> {
     let may_stop = match replication(client).await? {
         Some(info) => info.contains_key(&"min_slaves_good_slaves"),
         None => match setting(client, "min-replicas-to-write").await {
-            Err(failure) if failure.spares_connection() => true,
+            Err(failure) if failure.leaves_connection_usable() => true,
             minimum => minimum? != "0",
         },
     };
@@ -206,7 +206,7 @@ async fn inspect<R: FromRedisValue>(
         result => return result,
     }
     match client.query::<()>(&cmd("PING"), &what).await {
-        Err(failure) if !failure.spares_connection() => return Err(failure),
+        Err(failure) if !failure.leaves_connection_usable() => return Err(failure),
         _ => {}
     }
     client.query(command, &what).await.map_err(|mut failure| {

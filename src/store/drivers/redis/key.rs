@@ -60,7 +60,7 @@ impl Key {
         command.arg("EVAL").arg(script).arg(1).arg(&*self.name).arg(argument);
         let what = || format!("cannot {verb} {:?}", self.name);
         client.fenced(&command, what).await.map_err(|failure| match failure.fault.kind() {
-            ErrorKind::Denied if failure.spares_connection() => {
+            ErrorKind::Denied if failure.leaves_connection_usable() => {
                 let needs = "a script needs the permissions EVAL, GET, SET, INCRBY and TIME";
                 failure.saying(format!("{}: {needs}", what()))
             }

@@ -142,7 +142,7 @@ impl<T> Redis<T> {
         F: Future<Output = Result<String, E>> + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        self.backend.cluster.change_credentials(|it| it.set_password(password));
+        self.backend.servers.change_credentials(|it| it.set_password(password));
         self.backend.counter.disconnect();
         self
     }

@@ -64,7 +64,7 @@ impl Server<'_> {
             }
             result => result,
         };
-        guard.is_usable = Some(result.as_ref().err().is_none_or(Failure::spares_connection));
+        guard.is_usable = Some(result.as_ref().err().is_none_or(Failure::leaves_connection_usable));
         result.map_err(|failure| failure.on_connection(reused))
     }
 

@@ -109,7 +109,7 @@ impl<C, S> Attempt<C, S> {
         loop {
             match timeout(self.time_left(), &mut work).await {
                 Ok(result) => {
-                    if result.as_ref().err().is_none_or(Failure::spares_connection) {
+                    if result.as_ref().err().is_none_or(Failure::leaves_connection_usable) {
                         self.activity.lock().unanswered_since = None;
                     }
                     return result;

@@ -27,14 +27,14 @@ const HUNG_AFTER: Duration = Duration::from_millis(250);
 
 /// The servers in a store's URL. `C` is a server's settings from the URL, and `S` holds its
 /// connections.
-pub(crate) struct Cluster<C, S> {
+pub(crate) struct ServerList<C, S> {
     store: &'static str,
     nodes: Arc<Nodes<C, S>>,
     pub(crate) timeout: Duration,
     pub(crate) retry_for: Duration,
 }
 
-impl<C, S> Cluster<C, S>
+impl<C, S> ServerList<C, S>
 where
     C: Clone + Send + Sync + 'static,
     S: Default + Send + Sync + 'static,
@@ -92,7 +92,7 @@ where
 
     /// Runs `operation` once on every server, and reports only permanent failures. After any other
     /// failure, a request would fail over.
-    pub(crate) async fn survey<F>(
+    pub(crate) async fn run_on_each<F>(
         &self,
         operation: impl Fn(Attempt<C, S>) -> F,
     ) -> Result<(), Error>
@@ -125,7 +125,7 @@ where
     }
 }
 
-impl<C, S> Clone for Cluster<C, S> {
+impl<C, S> Clone for ServerList<C, S> {
     fn clone(&self) -> Self {
         Self { nodes: self.nodes.clone(), ..*self }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Cluster;
+use super::ServerList;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
@@ -15,15 +15,15 @@ use crate::store::remote::net::Address;
 const MS: Duration = Duration::from_millis(1);
 
 /// Returns three servers whose `config` is their index.
-fn cluster() -> Cluster<usize, ()> {
+fn three_servers() -> ServerList<usize, ()> {
     let nodes = (0..3).map(|index| (Address::tcp("node", index).unwrap(), index.into()));
-    Cluster::new("store", nodes.collect()).unwrap()
+    ServerList::new("store", nodes.collect()).unwrap()
 }
 
 /// Makes a request that fails on every server. Returns the server and the time of each attempt.
-async fn fail(cluster: &Cluster<usize, ()>, fault: Fault) -> (Vec<usize>, Vec<Duration>) {
+async fn fail(servers: &ServerList<usize, ()>, fault: Fault) -> (Vec<usize>, Vec<Duration>) {
     let (started, asked) = (Instant::now(), RefCell::new(Vec::new()));
-    let request = cluster.run(|node| {
+    let request = servers.run(|node| {
         asked.borrow_mut().push((node.config, started.elapsed()));
         async move { Err::<(), _>(Failure::new(fault, "no")) }
     });
@@ -34,8 +34,8 @@ async fn fail(cluster: &Cluster<usize, ()>, fault: Fault) -> (Vec<usize>, Vec<Du
 #[tokio::test(start_paused = true)]
 async fn leader_is_found_within_a_pause_of_its_election() {
     for election in (0..9000).step_by(100).map(|time| time * MS) {
-        let (cluster, started) = (cluster(), Instant::now());
-        let request = cluster.run(|node| async move {
+        let (servers, started) = (three_servers(), Instant::now());
+        let request = servers.run(|node| async move {
             let leads = node.config == 2 && started.elapsed() >= election;
             leads.then_some(()).ok_or(Failure::new(Fault::Unavailable, "308"))
         });
@@ -46,35 +46,35 @@ async fn leader_is_found_within_a_pause_of_its_election() {
 
 #[tokio::test(start_paused = true)]
 async fn retries_back_off_with_jitter_and_end_after_ten_seconds() {
-    let (nodes, times) = fail(&cluster(), Fault::Unavailable).await;
+    let (nodes, times) = fail(&three_servers(), Fault::Unavailable).await;
     assert!(nodes.iter().enumerate().all(|(turn, &node)| node == turn % 3));
     assert!((10_000 * MS..=10_001 * MS).contains(times.last().unwrap()));
     assert!((120..270).contains(&times.len()), "{} attempts", times.len());
-    assert_ne!(times, fail(&cluster(), Fault::Unavailable).await.1);
+    assert_ne!(times, fail(&three_servers(), Fault::Unavailable).await.1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn zero_retry_for_tries_each_server_once_without_a_pause() {
-    let mut cluster = cluster();
-    cluster.retry_for = Duration::ZERO;
+    let mut servers = three_servers();
+    servers.retry_for = Duration::ZERO;
     for fault in [Fault::Disconnected, Fault::Unavailable, Fault::Busy] {
-        assert_eq!(fail(&cluster, fault).await, (vec![0, 1, 2], vec![Duration::ZERO; 3]));
+        assert_eq!(fail(&servers, fault).await, (vec![0, 1, 2], vec![Duration::ZERO; 3]));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn permanent_failure_fails_over_and_a_bad_counter_does_not() {
-    let cluster = cluster();
-    assert_eq!(fail(&cluster, Fault::Permanent(ErrorKind::Other)).await.0, [0]);
-    assert_eq!(fail(&cluster, Fault::Counter(ErrorKind::Other)).await.0, [1]);
-    assert_eq!(fail(&cluster, Fault::Counter(ErrorKind::Other)).await.0, [1]);
+    let servers = three_servers();
+    assert_eq!(fail(&servers, Fault::Permanent(ErrorKind::Other)).await.0, [0]);
+    assert_eq!(fail(&servers, Fault::Counter(ErrorKind::Other)).await.0, [1]);
+    assert_eq!(fail(&servers, Fault::Counter(ErrorKind::Other)).await.0, [1]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn deadline_that_allows_one_attempt_reaches_the_leader() {
-    let cluster = cluster();
+    let servers = three_servers();
     let request = || {
-        let request = cluster.run(|node| async move {
+        let request = servers.run(|node| async move {
             sleep(400 * MS).await;
             match node.config {
                 0 => pending().await,
@@ -95,9 +95,9 @@ async fn short_deadlines_fail_over_only_from_a_server_that_hangs_or_refuses() {
     for (round_trip, reply, expected) in
         [(20 * MS, Ok(()), 0), (60_000 * MS, Ok(()), 1), (20 * MS, refusal, 1)]
     {
-        let (cluster, last) = (cluster(), Cell::new(0));
+        let (servers, last) = (three_servers(), Cell::new(0));
         for _ in 0..80 {
-            let request = cluster.run(|node| {
+            let request = servers.run(|node| {
                 last.set(node.config);
                 let reply = reply.clone();
                 sleep(round_trip).map(|()| reply)
@@ -110,15 +110,15 @@ async fn short_deadlines_fail_over_only_from_a_server_that_hangs_or_refuses() {
 
 #[tokio::test(start_paused = true)]
 async fn longest_durations_do_not_overflow() {
-    let mut cluster = cluster();
-    (cluster.timeout, cluster.retry_for) = (Duration::MAX, Duration::MAX);
-    let request = cluster.run(|_| async { Err::<(), _>(Failure::new(Fault::Unavailable, "no")) });
+    let mut servers = three_servers();
+    (servers.timeout, servers.retry_for) = (Duration::MAX, Duration::MAX);
+    let request = servers.run(|_| async { Err::<(), _>(Failure::new(Fault::Unavailable, "no")) });
     assert!(timeout(60_000 * MS, request).await.is_err());
 }
 
 #[tokio::test(start_paused = true)]
 async fn servers_that_fail_alike_share_one_explanation() {
-    let servers = cluster();
+    let servers = three_servers();
     let request = servers.run(|node| async move {
         let what = if node.config == 0 { "wrong service" } else { "wrong password" };
         Err::<(), _>(Failure::new(Fault::Refused(ErrorKind::Denied), what))
