@@ -40,7 +40,7 @@ pub async fn run() -> Result<Row> {
              {separate_p50:.0?}",
             shared.div_duration_f64(separate)
         ),
-        is_met: shared <= 2 * separate,
+        is_met: Some(shared <= 2 * separate),
     })
 }
 

@@ -35,7 +35,7 @@ impl Duel {
             case,
             target: format!("{target} times the calls of {other}"),
             measured: format!("{ratio}: {:.0} a second against {:.0}", ours.median, theirs.median),
-            is_met: ratio.median >= target,
+            is_met: Some(ratio.median >= target),
         }
     }
 }

@@ -8,12 +8,13 @@ pub struct Row {
     pub case: String,
     pub target: String,
     pub measured: String,
-    pub is_met: bool,
+    /// `None` if the case has no target.
+    pub is_met: Option<bool>,
 }
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = if self.is_met { "met" } else { "**missed**" };
+        let verdict = self.is_met.map_or("", |is_met| if is_met { "met" } else { "**missed**" });
         write!(f, "| {} | {} | {} | {verdict} |", self.case, self.target, self.measured)
     }
 }

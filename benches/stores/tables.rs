@@ -35,7 +35,7 @@ pub async fn run() -> Result<Row> {
         case: format!("A PostgreSQL table for each of {MANY} tenants, called at once"),
         target: format!("At most 1.5 times the CPU time a call of {FEW} tenants"),
         measured: format!("{ratio:.2}: {many:.0?} in all against {few:.0?}"),
-        is_met: ratio <= 1.5,
+        is_met: Some(ratio <= 1.5),
     })
 }
 

@@ -77,9 +77,11 @@ impl Case {
                 "{served} of {CALLS}; p50 {p50:.0?}, p99 {p99:.0?}, longest {longest:.0?}; \
                  connections opened: {connections}"
             ),
-            is_met: served == CALLS
-                && self.p99_under.is_none_or(|limit| p99 < limit)
-                && connections <= self.most_connections,
+            is_met: Some(
+                served == CALLS
+                    && self.p99_under.is_none_or(|limit| p99 < limit)
+                    && connections <= self.most_connections,
+            ),
         }
     }
 }
