@@ -29,13 +29,22 @@ pub async fn play(
 impl Duel {
     /// The target is met if the median of the rounds' ratios reaches it.
     pub fn row(&self, case: String, target: f64, other: &str) -> Row {
-        let of = |pick: fn(&(f64, f64)) -> f64| Spread::of(self.0.iter().map(pick));
-        let (ratio, ours, theirs) = (of(|it| it.0 / it.1), of(|it| it.0), of(|it| it.1));
         Row {
             case,
             target: format!("{target} times the calls of {other}"),
-            measured: format!("{ratio}: {:.0} a second against {:.0}", ours.median, theirs.median),
-            is_met: Some(ratio.median >= target),
+            measured: self.measured(),
+            is_met: Some(self.ratio().median >= target),
         }
+    }
+
+    /// The ratio and the two median rates, as text.
+    pub fn measured(&self) -> String {
+        let ours = Spread::of(self.0.iter().map(|it| it.0)).median;
+        let theirs = Spread::of(self.0.iter().map(|it| it.1)).median;
+        format!("{}: {ours:.0} a second against {theirs:.0}", self.ratio())
+    }
+
+    fn ratio(&self) -> Spread {
+        Spread::of(self.0.iter().map(|(ours, theirs)| ours / theirs))
     }
 }

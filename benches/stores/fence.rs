@@ -50,7 +50,7 @@ pub async fn run(rounds: usize) -> Result<Vec<Row>> {
         let case =
             format!("One fenced Redis counter, its replica {DISTANCE:?} away, callers: {callers}");
         let target = "None; the ratio is to the same counter without a fence".to_owned();
-        rows.push(Row { target, is_met: None, ..duel.await?.row(case, 0.0, "") });
+        rows.push(Row { case, target, measured: duel.await?.measured(), is_met: None });
     }
     Ok(rows)
 }
