@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! cargo bench --features sqlite --bench stores
-//! cargo bench --bench stores -- hot --against HEAD~1
+//! cargo bench --bench stores -- lookup
 //! ```
 //!
 //! A ratio is the median over rounds in which the two sides take turns, with its 95% confidence
@@ -12,7 +12,6 @@ mod bad_rows;
 mod contention;
 mod duel;
 mod fence;
-mod hot;
 mod hybrid;
 mod lookup;
 mod looping;
@@ -40,9 +39,6 @@ use report::Row;
 struct Args {
     /// The cases to run [default: all]
     cases: Vec<Case>,
-    /// The git revision that `hot` is compared with; the default is release 0.1.2
-    #[arg(long, value_name = "REVISION", default_value = "998af21")]
-    against: String,
     /// Rounds for each ratio
     #[arg(long, default_value = "21")]
     rounds: NonZeroUsize,
@@ -55,7 +51,6 @@ struct Args {
 enum Case {
     TenantsPostgres,
     TenantsRedis,
-    Hot,
     Contention,
     BadRows,
     Tables,
@@ -92,12 +87,6 @@ async fn run(case: Case, args: &Args) -> Result<Vec<Row>> {
                 p99_under: None,
             };
             vec![case.run().await?]
-        }
-        Case::Hot => {
-            let programs = hot::Programs::build(&args.against)?;
-            let server = postgres::Server::new().await;
-            let url = server.url();
-            vec![programs.run(&url, 1, rounds).await?, programs.run(&url, 3, rounds).await?]
         }
         Case::Contention => vec![contention::run().await?],
         Case::BadRows => bad_rows::run(rounds).await?,

@@ -7,7 +7,5 @@ mod axum_service;
 #[cfg(unix)]
 mod axum_stores;
 mod axum_tenants;
-#[cfg(unix)]
-mod counter;
 mod timelock_command;
 mod timelock_oracle;

@@ -1,20 +1,14 @@
 use std::fs;
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use axum::Router;
-use axum::extract::Request;
-use axum::middleware::map_request;
 use futures::future::join_all;
 use serde_json::Value;
 use tempfile::tempdir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::Command;
-use tokio::sync::Barrier;
 
-use crate::common::{DeadPort, Process, example, fails_with, post, prints, run, serve, until};
+use crate::common::{Process, example, fails_with, post, prints, run, until};
 
 fn oracle(state: &Path) -> Command {
     let mut command = example("timelock");
@@ -23,90 +17,19 @@ fn oracle(state: &Path) -> Command {
 }
 
 #[tokio::test]
-async fn load_run_prints_its_table() {
-    let output = run(example("timelock").args(["--seconds", "0.3", "--callers", "32"])).await;
-    let table = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success() && table.ends_with("unique and fresh\n"), "{table}");
-    let mean_batch = |mode| {
-        let row = table.lines().find(|line| line.starts_with(mode)).unwrap();
-        row.split_whitespace().nth(3).unwrap().parse::<f64>().unwrap()
-    };
-    assert!(mean_batch("direct") == 1.0 && mean_batch("coalesced") > 2.0, "{table}");
-}
-
-async fn load_run_refuses(oracle: Router, args: [&str; 4], cause: &str) {
-    let output = run(example("timelock").args(["--url", &serve(oracle).await]).args(args)).await;
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    assert!(!output.status.success() && stderr.contains(cause), "{stderr}");
-}
-
-#[tokio::test]
-async fn load_run_fails_on_a_stale_value() {
-    let next = Arc::new(AtomicU64::new(1_000_000));
-    let falling =
-        move || async move { format!(r#"{{"start":{},"count":1}}"#, next.fetch_sub(1, SeqCst)) };
-    let args = ["--callers", "1", "--seconds", "30"];
-    load_run_refuses(Router::new().fallback(falling), args, "stale timestamp").await;
-}
-
-#[tokio::test]
-async fn load_run_fails_on_a_value_given_to_two_callers_at_once() {
-    let (requests, both) = (Arc::new(AtomicU64::new(0)), Arc::new(Barrier::new(2)));
-    // Request 0 is the probe. Requests 1 and 2 overlap, so neither value is stale.
-    let twice = move || async move {
-        let mut start = requests.fetch_add(1, SeqCst);
-        if let 1 | 2 = start {
-            both.wait().await;
-            start = 1;
-        }
-        format!(r#"{{"start":{start},"count":1}}"#)
-    };
-    let args = ["--callers", "2", "--seconds", "0.2"];
-    load_run_refuses(Router::new().fallback(twice), args, "repeated timestamp").await;
-}
-
-#[tokio::test]
-async fn bad_option_or_unreachable_url_gets_one_line() {
-    let dead = DeadPort::new();
-    for (args, cause) in [
-        (&["--callers", "0"][..], "--callers"),
-        (&["--seconds", "NaN"], "--seconds"),
-        (&["--fast"], "--fast"),
-        (&["serve"], "--state"),
-        (&["--namespace", "a b"], "bad namespace"),
-        (&["--token", "a b"], "bad token"),
-        (&["--url", "oracle"], "bad URL"),
-        (&["--url", &dead.url("http")], "refused"),
-    ] {
-        fails_with(example("timelock").args(args), cause).await;
-    }
-}
-
-#[tokio::test]
-async fn load_run_skips_a_dead_server_and_sends_its_namespace_and_token() {
+async fn store_example_takes_timestamps_from_the_oracle() {
     let state = tempdir().unwrap();
-    let check_token = async |request: Request| {
-        assert_eq!(request.headers()["authorization"], "Bearer secret");
-        request
-    };
-    let oracle = crate::common::oracle::app(state.path()).unwrap();
-    let (dead, url) = (DeadPort::new(), serve(oracle.layer(map_request(check_token))).await);
-
-    let mut command = example("timelock");
-    command.args(["--url", &dead.url("http"), "--url", &url, "--namespace", "orders"]);
-    prints(command.args(["--token", "secret", "--seconds", "0.05", "--callers", "2"])).await;
+    let (_process, url) = Process::listening(&mut oracle(state.path())).await;
+    let output = prints(example("store").args([&format!("timelock+{url}"), "orders"])).await;
+    assert_eq!(output, "timestamps 1 to 100; requests: 1\n");
     assert!(fs::read_to_string(state.path().join("bounds.json")).unwrap().contains("orders"));
 }
 
 #[tokio::test]
-async fn password_in_a_url_is_refused_and_not_shown() {
-    let state = tempdir().unwrap();
-    let (_process, url) = Process::listening(&mut oracle(state.path())).await;
-    let url = url.replace("://", "://root:hunter2@");
-    let output = run(example("timelock").args(["--url", &url])).await;
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    assert!(!output.status.success() && stderr.contains("credentials"), "{stderr}");
-    assert!(!stderr.contains("hunter2"), "{stderr}");
+async fn usage_names_the_command_that_runs_a_load() {
+    let output = run(&mut example("timelock")).await;
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("tower-coalesce bench"));
 }
 
 #[tokio::test]
