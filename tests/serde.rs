@@ -2,6 +2,7 @@
 
 #![cfg(feature = "serde")]
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use axum::body::{Body, to_bytes};
@@ -11,6 +12,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tower::ServiceExt;
 use tower_coalesce::{Count, Range, Stats, Timestamp};
 
@@ -27,9 +29,9 @@ fn refused<T: DeserializeOwned + Debug>(json: &str, why: &str) {
 }
 
 #[test]
-fn values_are_plain_numbers_and_a_range_is_its_ends() {
+fn small_values_are_plain_numbers_and_a_range_is_its_ends() {
     round_trips(Timestamp::new(0), "0");
-    round_trips(Timestamp::new(u64::MAX), "18446744073709551615");
+    round_trips(Timestamp::new((1 << 53) - 1), "9007199254740991");
     round_trips(Count::new(u32::MAX).unwrap(), "4294967295");
     let range = Range::inclusive(Timestamp::new(7), Timestamp::new(9)).unwrap();
     round_trips(range, r#"{"first":7,"last":9}"#);
@@ -37,11 +39,50 @@ fn values_are_plain_numbers_and_a_range_is_its_ends() {
 }
 
 #[test]
+fn large_timestamps_are_strings() {
+    round_trips(Timestamp::new(1 << 53), r#""9007199254740992""#);
+    round_trips(Timestamp::new(u64::MAX), r#""18446744073709551615""#);
+    let range = Range::inclusive(Timestamp::new((1 << 53) - 1), Timestamp::new(1 << 53)).unwrap();
+    round_trips(range, r#"{"first":9007199254740991,"last":"9007199254740992"}"#);
+    let keys = BTreeMap::from([7, u64::MAX].map(|key| (Timestamp::new(key), 0)));
+    round_trips(keys, r#"{"7":0,"18446744073709551615":0}"#);
+}
+
+#[test]
+fn hybrid_timestamps_survive_a_parser_that_has_only_floats() {
+    for timestamp in (0..100).map(|n| Timestamp::new(445_644_800_000_000_000 + n)) {
+        let parsed = match serde_json::to_value(timestamp).unwrap() {
+            Value::Number(number) => Value::from(number.as_f64().unwrap() as u64),
+            other => other,
+        };
+        assert_eq!(serde_json::from_value::<Timestamp>(parsed).unwrap(), timestamp);
+    }
+}
+
+/// Release 0.1.3 stored large timestamps as numbers.
+#[test]
+fn both_forms_are_read_at_any_size() {
+    for value in [0, 7, 1 << 53, (1 << 53) + 1, u64::MAX] {
+        let timestamp = Timestamp::new(value);
+        for json in [format!("{value}"), format!(r#""{value}""#)] {
+            assert_eq!(serde_json::from_str::<Timestamp>(&json).unwrap(), timestamp);
+            let range = format!(r#"{{"first":{json},"last":{value}}}"#);
+            assert_eq!(serde_json::from_str::<Range>(&range).unwrap().first(), timestamp);
+        }
+    }
+}
+
+#[test]
 fn what_is_read_is_checked() {
     refused::<Timestamp>("-1", "timestamp is negative");
     refused::<Timestamp>("18446744073709551616", "timestamp does not fit");
     refused::<Timestamp>("1e3", "expected a whole number");
-    refused::<Timestamp>(r#""7""#, "expected a whole number");
+    refused::<Timestamp>("null", "expected a whole number");
+    refused::<Timestamp>(r#""-1""#, "timestamp is negative");
+    refused::<Timestamp>(r#""18446744073709551616""#, "timestamp does not fit");
+    refused::<Timestamp>(r#""1e3""#, "timestamp is not a whole number");
+    refused::<Timestamp>(r#""""#, "timestamp is not a whole number");
+    refused::<Count>(r#""7""#, "expected a whole number");
     refused::<Count>("0", "count is zero");
     refused::<Count>("0.5", "expected a whole number");
     refused::<Count>("-1", "count is negative");
@@ -69,10 +110,9 @@ async fn post_range(first: &str, last: &'static str) -> (StatusCode, String) {
 async fn axum_extracts_timestamps_from_the_path_and_the_body() {
     assert_eq!(post_range("7", "9").await, (StatusCode::OK, r#"{"first":7,"last":9}"#.into()));
 
-    // axum parses a path's numbers itself, and so words that refusal.
     let (status, message) = post_range("-7", "9").await;
     assert_eq!(status, StatusCode::BAD_REQUEST);
-    assert!(message.contains("`-7` to a `u64`"), "{message}");
+    assert!(message.contains("timestamp is negative"), "{message}");
 
     let (status, message) = post_range("7", "-9").await;
     assert_eq!(status, StatusCode::UNPROCESSABLE_ENTITY);

@@ -9,9 +9,27 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::number::Number;
 use crate::{Count, Ordinal, Range, Timestamp};
 
+/// The largest integer that every JSON parser reads exactly, according to RFC 7493.
+const MAX_EXACT_IN_JSON: u64 = (1 << 53) - 1;
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() && self.get() > MAX_EXACT_IN_JSON {
+            serializer.collect_str(self)
+        } else {
+            serializer.serialize_u64(self.get())
+        }
+    }
+}
+
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_u64(NumberVisitor(PhantomData))
+        // A binary format may not record types, and then cannot support `deserialize_any`.
+        if deserializer.is_human_readable() {
+            deserializer.deserialize_any(NumberVisitor(PhantomData))
+        } else {
+            deserializer.deserialize_u64(NumberVisitor(PhantomData))
+        }
     }
 }
 
@@ -49,6 +67,10 @@ impl<N: Number> Visitor<'_> for NumberVisitor<N> {
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a whole number")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<N, E> {
+        N::parse(text).map_err(E::custom)
     }
 
     fn visit_i128<E: de::Error>(self, number: i128) -> Result<N, E> {

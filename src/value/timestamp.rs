@@ -8,8 +8,8 @@ const LOGICAL_BITS: u32 = 18;
 
 /// A logical timestamp. It is a `u64` whose only meaning is its order.
 ///
-/// A timestamp is displayed, parsed and serialized as a number. Note that JavaScript rounds numbers
-/// above 2<sup>53</sup>. A timestamp also converts to and from `i64`, for a SQL `bigint` column:
+/// A timestamp is displayed and parsed as a number. It also converts to and from `i64`, for a SQL
+/// `bigint` column:
 ///
 /// ```
 /// use tower_coalesce::Timestamp;
@@ -20,8 +20,16 @@ const LOGICAL_BITS: u32 = 18;
 /// assert!(Timestamp::try_from(-column).is_err());
 /// # Ok::<_, tower_coalesce::RangeError>(())
 /// ```
+///
+/// # Serialization
+///
+/// JavaScript and many JSON parsers round integers above 2<sup>53</sup> − 1, which would make
+/// different timestamps equal. In a human-readable format such as JSON, the `serde` feature
+/// therefore writes a larger timestamp as a string of digits, and any other timestamp as a number.
+/// It reads both forms, whatever their size. In JavaScript, `BigInt(value)` reads both too.
+///
+/// In a binary format, a timestamp is always a `u64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(transparent))]
 pub struct Timestamp(u64);
 
 impl Timestamp {
