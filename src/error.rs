@@ -27,13 +27,13 @@ pub enum ErrorKind {
     /// type cannot represent. It is safe to retry.
     Upstream,
     /// The coalescer detected a rewind. The reply had a value at or below the high-water mark from
-    /// when the request was sent. The message includes both values. The coalescer keeps its
-    /// high-water mark, and checks later replies against it.
+    /// when the request was sent. The message includes both values.
     ///
-    /// **Do not retry.** Each attempt advances the upstream's counter. Retries soon pass this
-    /// coalescer's high-water mark, and then get values that other processes may already hold.
-    /// Other calls have the same effect, unless
-    /// [`close_on_regression`](crate::CoalesceLayer::close_on_regression) is enabled.
+    /// The coalescer closes, so a retry fails with [`Closed`](Self::Closed). Raise the upstream's
+    /// counter above every value in use, and then build a new coalescer.
+    ///
+    /// If you turn off [`close_on_regression`](crate::CoalesceLayer::close_on_regression), the
+    /// coalescer stays open, and checks later replies against the same high-water mark.
     Regressed,
     /// The request's future panicked while it was polled. Later calls are not affected. A panic in
     /// the future's destructor fails no call.
@@ -46,8 +46,8 @@ pub enum ErrorKind {
     /// - The upstream's `poll_ready` failed or panicked.
     /// - The upstream's `call` panicked.
     /// - The [`Worker`](crate::Worker) was dropped.
-    /// - The coalescer detected a rewind, and
-    ///   [`close_on_regression`](crate::CoalesceLayer::close_on_regression) is enabled.
+    /// - The coalescer detected a rewind. See
+    ///   [`close_on_regression`](crate::CoalesceLayer::close_on_regression).
     ///
     /// All unanswered calls and all later calls fail with this error, and so does `poll_ready`.
     Closed,
@@ -86,8 +86,8 @@ impl Error {
         self.causes().find_map(|error| error.downcast_ref())
     }
 
-    /// Returns `true` if this error or one of its causes is [`Regressed`](ErrorKind::Regressed). Do
-    /// not retry such an error.
+    /// Returns `true` if this error or one of its causes is [`Regressed`](ErrorKind::Regressed). A
+    /// retry cannot fix such an error.
     ///
     /// Unlike [`kind`](Self::kind), this method also detects a rewind that closed the coalescer, or
     /// that a coalescer beneath this one reported. Like [`find`](Self::find), it cannot look inside
@@ -131,6 +131,13 @@ impl Error {
             false => "coalescer is closed",
         };
         Self::new(ErrorKind::Closed, message, Some(source))
+    }
+
+    pub(crate) fn closed_by_regression(regression: Self) -> Self {
+        let message = "coalescer is closed after a regression (raise the counter above every value \
+                       in use and restart, or set `close_on_regression(false)` if repeated values \
+                       are harmless)";
+        Self::new(ErrorKind::Closed, message, Some(regression.into()))
     }
 }
 

@@ -141,8 +141,7 @@ impl<S> CoalesceLayer<S> {
         self
     }
 
-    /// Closes the coalescer when it detects a rewind. This is off by default. **Enable it if a
-    /// repeated value would corrupt your data.**
+    /// Closes the coalescer when it detects a rewind. This is on by default.
     ///
     /// The calls in the rejected batch fail with [`Regressed`](crate::ErrorKind::Regressed). All
     /// other waiting calls, and all later calls, fail with [`Closed`](crate::ErrorKind::Closed),
@@ -150,9 +149,13 @@ impl<S> CoalesceLayer<S> {
     /// An upstream error that [contains a regression](crate::Error::is_regression) also closes the
     /// coalescer.
     ///
-    /// When this setting is off, only the rejected batch fails. Each later call advances the
-    /// upstream's counter, which soon passes this coalescer's high-water mark. The coalescer then
-    /// returns values that other processes may already hold.
+    /// A closed coalescer does not reopen. Raise the upstream's counter above every value in use,
+    /// and then build a new coalescer or restart the process.
+    ///
+    /// Turn this setting off only if a repeated value is harmless. Only the rejected batch fails
+    /// then. Each later call advances the upstream's counter, which soon passes this coalescer's
+    /// high-water mark. From there on, the coalescer returns values that other processes may already
+    /// hold.
     #[must_use]
     pub const fn close_on_regression(mut self, close_on_regression: bool) -> Self {
         self.settings.close_on_regression = close_on_regression;

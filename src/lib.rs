@@ -11,7 +11,7 @@
 //! use tower_coalesce::{CoalesceLayer, Count, Range, Timestamp};
 //!
 //! let clock = ServiceBuilder::new()
-//!     .layer(CoalesceLayer::new().close_on_regression(true))
+//!     .layer(CoalesceLayer::new())
 //!     .timeout(Duration::from_secs(1))
 //!     .service_fn(|count: Count| async move {
 //!         // Your store: adds to a counter, and returns its new value.
@@ -45,7 +45,7 @@
 //! | Allocate from SQLite, Redis, PostgreSQL, etcd, PD or TimeLock | The `store` module, with the feature of that name |
 //! | Have a sequence for each tenant | `Sequences`, with the `sequences` feature |
 //! | Allocate a type other than [`Timestamp`] | [`Ordinal`] |
-//! | Guard against a rewind | [`close_on_regression`] and [`Coalesce::observe`] |
+//! | Detect a rewind that happened before the process started | [`Coalesce::observe`] |
 //! | Reduce latency to a distant upstream | [`max_in_flight`] |
 //! | Run without Tokio | [`CoalesceLayer::pair`] |
 //!
@@ -113,7 +113,8 @@
 //!    remaining calls go first in the next request. A call for a range gets [between one value and
 //!    its count](CoalesceRanges#ranges-can-be-short).
 //! 6. **Values never go backwards.** If any value in a reply is at or below the high-water mark,
-//!    the whole batch fails with [`Regressed`].
+//!    the whole batch fails with [`Regressed`]. The coalescer then closes, unless you turn off
+//!    [`close_on_regression`].
 //! 7. **Cancellation is safe.** Dropping a call's future frees its memory and affects no other
 //!    caller. The worker drops a request when all of its calls are cancelled, unless you set
 //!    [`finish_abandoned`].
@@ -143,8 +144,9 @@
 //! | `serde` | Serialization of [`Timestamp`], [`Count`], [`Range`] and [`Stats`] |
 //! | `cli` | The `tower-coalesce` command, and `sqlite` |
 //!
-//! With `serde`, a `Timestamp` or `Count` is a number, and a `Range` is a struct of `first` and
-//! `last`. All three are validated when they are deserialized. `Stats` can only be serialized.
+//! With `serde`, a `Count` is a number, a `Timestamp` is [a number or a
+//! string](Timestamp#serialization), and a `Range` is a struct of `first` and `last`. All three are
+//! validated when they are deserialized. `Stats` can only be serialized.
 //!
 //! [Tower]: https://github.com/tower-rs/tower
 //! [`allow_unordered`]: CoalesceLayer::allow_unordered

@@ -134,8 +134,9 @@ impl<T: Ordinal> Coalesce<T> {
     /// [`allow_unordered`](crate::CoalesceLayer::allow_unordered), this method changes only
     /// [`latest`](Self::latest).
     ///
-    /// This cannot be undone, so pass only values that you trust. If the value is ahead of the
-    /// upstream's counter, every call fails until the counter passes it.
+    /// This cannot be undone, so pass only values that you trust. A value that is ahead of the
+    /// upstream's counter looks like a rewind, so the next reply
+    /// [closes](crate::CoalesceLayer::close_on_regression) the coalescer.
     pub fn observe(&self, value: T) {
         self.with_queue(|queue| queue.observe(value.to_ordinal()));
     }

@@ -137,7 +137,7 @@ async fn nothing_is_published_without_the_setting() {
 #[tokio::test(start_paused = true)]
 async fn counters_follow_stats_through_every_outcome() {
     let prometheus = Prometheus::new();
-    let mut metered = prometheus.wrap("commits", CoalesceLayer::new());
+    let mut metered = prometheus.wrap("commits", CoalesceLayer::new().close_on_regression(false));
 
     // A surplus, and an answer that is dropped unread.
     let (_read, unread) = (metered.call(), metered.clock.call(()));
@@ -226,7 +226,7 @@ async fn gauges_are_right_during_a_stall() {
 #[tokio::test(start_paused = true)]
 async fn gauges_follow_a_short_reply_and_fall_to_zero_on_closing() {
     let prometheus = Prometheus::new();
-    let mut metered = prometheus.wrap("commits", CoalesceLayer::new().close_on_regression(true));
+    let mut metered = prometheus.wrap("commits", CoalesceLayer::new());
     metered.store.allow(1);
     let _calls = [(); 4].map(|()| metered.clock.call(()));
     metered.grant(10, 10).await;
@@ -267,8 +267,8 @@ async fn two_coalescers_of_one_name_add_up() {
 #[tokio::test(start_paused = true)]
 async fn closed_counts_the_coalescers_that_have_closed_and_still_have_a_handle() {
     let prometheus = Prometheus::new();
-    let guarded = || CoalesceLayer::new().close_on_regression(true);
-    let [mut a, mut b, mut open] = [(); 3].map(|()| prometheus.wrap("shards", guarded()));
+    let [mut a, mut b, mut open] =
+        [(); 3].map(|()| prometheus.wrap("shards", CoalesceLayer::new()));
     for (metered, observed, closed) in [(&mut open, 0, 0.0), (&mut a, 9, 1.0), (&mut b, 9, 2.0)] {
         metered.clock.observe(observed);
         let _call = metered.call();

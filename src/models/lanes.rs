@@ -128,7 +128,7 @@ fn observe_racing_a_seal_applies_to_every_later_call_and_to_no_request_in_flight
 #[test]
 fn call_racing_a_regression_gets_no_value_once_that_closes_the_layer() {
     model_with_preemptions(4, |layer| {
-        let (_, mut clock, mut worker) = pair(layer.close_on_regression(true));
+        let (_, mut clock, mut worker) = pair(layer);
         clock.observe(1);
         let refused = clock.call(());
         let mut other = clock.clone();

@@ -41,7 +41,7 @@ use table::Table;
 /// let tenants = Sequences::new(move |name: String| {
 ///     let (store, db) = (store.clone(), db.clone());
 ///     async move {
-///         let clock = CoalesceLayer::new().close_on_regression(true).layer(store.sequence(&name)?);
+///         let clock = CoalesceLayer::new().layer(store.sequence(&name)?);
 ///         // Reject values that this tenant's data already contains.
 ///         clock.observe(db.highest(&name).await?);
 ///         Ok::<_, BoxError>(clock)

@@ -64,9 +64,9 @@ fn calls_on_one_handle_increase_whatever_the_order_of_polling() {
 }
 
 #[test]
-fn backward_reply_fails_its_batch_and_the_layer_goes_on() {
+fn backward_reply_fails_only_its_batch_if_the_layer_is_to_stay_open() {
     for backward in [50, 100] {
-        let mut rig = Rig::new();
+        let mut rig = Rig::staying_open();
         let a = rig.call();
         rig.grant(100..=100);
         let b = rig.call();
@@ -88,7 +88,7 @@ fn backward_reply_fails_its_batch_and_the_layer_goes_on() {
 
 #[test]
 fn mark_is_the_end_of_the_last_accepted_reply_used_or_not() {
-    let mut rig = Rig::new();
+    let mut rig = Rig::staying_open();
     let _a = rig.call();
     rig.grant(1..=100);
     for refused in [50..=50, 51..=51, 100..=200] {

@@ -11,10 +11,6 @@ use tower_coalesce::{CoalesceLayer, Error, ErrorKind, Range};
 
 use crate::support::*;
 
-fn latched() -> CoalesceLayer<Upstream> {
-    CoalesceLayer::new().close_on_regression(true)
-}
-
 /// What a lone call gets if the upstream grants it `value`.
 #[track_caller]
 fn granted(rig: &mut Rig, value: u64) -> Result<u64, ErrorKind> {
@@ -27,12 +23,14 @@ fn granted(rig: &mut Rig, value: u64) -> Result<u64, ErrorKind> {
 fn assert_closed_by_regression(error: Error) {
     assert_eq!(error.kind(), ErrorKind::Closed);
     assert!(error.is_regression());
+    let advice = ["raise the counter", "`close_on_regression(false)`"];
+    assert!(advice.iter().all(|step| error.to_string().contains(step)), "{error}");
     assert!(error.source().unwrap().to_string().starts_with("upstream went backwards"));
 }
 
 #[test]
 fn regression_fails_its_batch_and_closes_the_layer_for_all_others() {
-    let mut rig = Rig::with(latched().max_queued(limit(2)));
+    let mut rig = Rig::with(CoalesceLayer::new().max_queued(limit(2)));
     let unread = rig.call();
     rig.grant(100..=100);
     let batch: [_; 2] = rig.calls();
@@ -56,7 +54,7 @@ fn regression_fails_its_batch_and_closes_the_layer_for_all_others() {
 
 #[test]
 fn no_other_request_in_flight_hands_out_a_value_after_a_regression() {
-    let mut rig = Rig::several(4, latched());
+    let mut rig = Rig::several(4, CoalesceLayer::new());
     assert_eq!(granted(&mut rig, 100), Ok(100));
     let [before, regressed, after] = [(); 3].map(|()| rig.in_flight());
     rig.grant_to(2, 50..=50);
@@ -67,7 +65,7 @@ fn no_other_request_in_flight_hands_out_a_value_after_a_regression() {
 
 #[test]
 fn reply_that_has_arrived_behind_a_regression_is_not_handed_out() {
-    let mut rig = Rig::several(4, latched());
+    let mut rig = Rig::several(4, CoalesceLayer::new());
     rig.clock.observe(100);
     let [regressed, behind] = [(); 2].map(|()| rig.in_flight());
     rig.upstream.grant_to(0, 50..=50);
@@ -79,7 +77,7 @@ fn reply_that_has_arrived_behind_a_regression_is_not_handed_out() {
 
 #[test]
 fn regression_in_a_request_that_nobody_waits_for_closes_too() {
-    let mut rig = Rig::with(latched().finish_abandoned(true));
+    let mut rig = Rig::with(CoalesceLayer::new().finish_abandoned(true));
     rig.clock.observe(100);
     drop(rig.in_flight());
     rig.grant(50..=50);
@@ -89,7 +87,7 @@ fn regression_in_a_request_that_nobody_waits_for_closes_too() {
 #[test]
 fn regression_in_a_coalescer_beneath_closes_only_a_guarded_one_above() {
     for is_guarded in [true, false] {
-        let mut inner = Rig::new();
+        let mut inner = Rig::staying_open();
         inner.clock.observe(100);
         let layer = CoalesceLayer::new().close_on_regression(is_guarded);
         let (mut outer, worker) = layer.pair(inner.clock.ranges());
@@ -124,7 +122,7 @@ fn error_that_panics_when_asked_for_its_source_fails_only_its_batch() {
         }
     }
 
-    let mut rig = Rig::with(latched());
+    let mut rig = Rig::new();
     let call = rig.in_flight();
     rig.upstream.fail(Touchy);
     rig.run();
@@ -134,7 +132,7 @@ fn error_that_panics_when_asked_for_its_source_fails_only_its_batch() {
 
 #[test]
 fn other_failures_do_not_close() {
-    let mut rig = Rig::with(latched());
+    let mut rig = Rig::new();
     let call = rig.in_flight();
     rig.upstream.fail(Outage(1));
     rig.run();
@@ -144,7 +142,7 @@ fn other_failures_do_not_close() {
 
 #[test]
 fn request_sent_after_an_observation_must_be_granted_higher_values() {
-    let mut rig = Rig::new();
+    let mut rig = Rig::staying_open();
     let queued = rig.call();
     rig.clock.ranges().observe(100);
     rig.grant(100..=200);
@@ -184,7 +182,7 @@ fn both_ends_of_the_type_can_be_observed() {
 
 #[test]
 fn with_allow_unordered_only_latest_changes() {
-    let mut rig = Rig::with(latched().allow_unordered(true));
+    let mut rig = Rig::with(CoalesceLayer::new().allow_unordered(true));
     rig.clock.observe(100);
     for (value, latest) in [(5, 100), (200, 200), (6, 200)] {
         assert_eq!((granted(&mut rig, value), rig.clock.latest()), (Ok(value), Some(latest)));
@@ -193,7 +191,7 @@ fn with_allow_unordered_only_latest_changes() {
 
 #[test]
 fn latest_is_the_end_of_the_highest_accepted_reply() {
-    let mut rig = Rig::new();
+    let mut rig = Rig::staying_open();
     assert_eq!(rig.clock.latest(), None);
     let _calls = [1..=10, 10..=50].map(|reply| {
         let call = rig.call();

@@ -186,7 +186,7 @@ fn overlapping_calls_on_one_handle_may_be_answered_in_either_order() {
 
 #[test]
 fn call_that_starts_after_another_has_finished_never_gets_a_lower_value() {
-    let (mut rig, [older, finished]) = out(CoalesceLayer::new());
+    let (mut rig, [older, finished]) = out(CoalesceLayer::new().close_on_regression(false));
     rig.grant_to(1, 10..=10);
     assert_eq!(value(finished), 10);
     let later = rig.in_flight();

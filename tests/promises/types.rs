@@ -39,7 +39,7 @@ fn layer_shows_its_defaults_and_clones_its_settings() {
     assert_eq!(
         format!("{:?}", CoalesceLayer::<Upstream>::default()),
         "CoalesceLayer { max_batch: 10000, max_queued: 40000, allow_unordered: false, \
-         finish_abandoned: false, close_on_regression: false, max_in_flight: 1, regroup: true, \
+         finish_abandoned: false, close_on_regression: true, max_in_flight: 1, regroup: true, \
          metrics: None, name: None }"
     );
     let layer = CoalesceLayer::<Upstream>::new().max_queued(limit(7)).max_batch(count(2));

@@ -136,11 +136,9 @@ async fn closed_key_stays_closed_until_it_is_forgotten() {
     let shared = stored.clone();
     let map = Sequences::new(move |name: String| {
         let stored = shared.clone();
-        let clock = CoalesceLayer::new().close_on_regression(true).layer(service_fn(
-            move |count: Count| {
-                ready(Range::starting_at(stored.fetch_add(count.into(), Relaxed) + 1, count))
-            },
-        ));
+        let clock = CoalesceLayer::new().layer(service_fn(move |count: Count| {
+            ready(Range::starting_at(stored.fetch_add(count.into(), Relaxed) + 1, count))
+        }));
         clock.observe(if name == "rewound" { 100 } else { 0 });
         ready(Ok::<_, BoxError>(clock))
     })

@@ -43,7 +43,7 @@ fn events(runs: &[(Reply, usize)]) -> Vec<String> {
     let _default = subscribe(diary.clone());
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
-        let (clock, worker) = CoalesceLayer::new().pair(upstream);
+        let (clock, worker) = CoalesceLayer::new().close_on_regression(false).pair(upstream);
         clock.observe(0);
         let caller = async move {
             for _ in 0..calls {

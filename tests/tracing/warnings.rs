@@ -26,12 +26,15 @@ fn error_is_an_outcome_and_the_first_is_a_warning() {
 }
 
 #[test]
-fn regression_warns() {
+fn regression_warns_and_so_does_the_closing() {
     assert_eq!(
         two_calls(|count| Ok(Range::starting_at(5, count)?))[1..],
         [
             "WARN in Some(\"coalesced_request\") message=upstream went backwards: it granted 5 after 5",
             "record outcome=\"regressed\"",
+            "WARN in None message=coalescer is closed after a regression (raise the counter above \
+             every value in use and restart, or set `close_on_regression(false)` if repeated \
+             values are harmless) cause=upstream went backwards: it granted 5 after 5",
         ]
     );
 }

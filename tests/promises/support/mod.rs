@@ -73,6 +73,11 @@ impl Rig {
         Self::with(CoalesceLayer::new())
     }
 
+    /// A coalescer that a regression does not close.
+    pub fn staying_open() -> Self {
+        Self::with(CoalesceLayer::new().close_on_regression(false))
+    }
+
     pub fn with(layer: CoalesceLayer<Upstream>) -> Self {
         Self::on(layer, Script::new())
     }

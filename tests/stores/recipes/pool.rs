@@ -7,7 +7,7 @@ const ADVANCE: &str = "UPDATE counters SET last = last + $1 WHERE name = 'orders
 
 fn order_ids(pool: Pool) -> Coalesce<i64> {
     ServiceBuilder::new()
-        .layer(CoalesceLayer::new().close_on_regression(true))
+        .layer(CoalesceLayer::new())
         .timeout(Duration::from_secs(2))
         .service_fn(move |count| advance(pool.clone(), count))
 }
