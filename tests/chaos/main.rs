@@ -28,6 +28,7 @@ mod setups;
 use std::sync::Mutex;
 use std::{env, thread};
 
+use common::ledger;
 use scenario::Scenario;
 
 const COMMAND: &str = "cargo test --all-features --test chaos -- --ignored --nocapture";

@@ -12,6 +12,7 @@ pub mod checks;
 #[cfg(feature = "etcd")]
 pub mod etcd;
 mod http;
+pub mod ledger;
 pub mod mock;
 #[path = "../../examples/timelock/oracle/mod.rs"]
 pub mod oracle;
@@ -30,6 +31,7 @@ mod traffic;
 use std::time::Duration;
 
 pub use http::{Reply, get, post, post_as, serve};
+pub use ledger::Ledger;
 pub use process::{Process, example, fails_with, prints, run};
 pub use proxy::Proxy;
 pub use traffic::Traffic;

@@ -1,11 +1,10 @@
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use tokio::task::JoinSet;
 use tower_coalesce::{Coalesce, ErrorKind, Ordinal};
 
-use super::until;
+use super::{Ledger, until};
 
 const CALLERS_PER_CLIENT: usize = 16;
 
@@ -20,8 +19,7 @@ pub struct Traffic {
 
 #[derive(Default)]
 struct Log {
-    seen: HashSet<u64>,
-    highest: Option<u64>,
+    ledger: Ledger,
     successes: Vec<usize>,
     errors: usize,
     first_violation: Option<String>,
@@ -91,15 +89,14 @@ impl Drop for Traffic {
 
 async fn call_forever<T: Ordinal>(index: usize, client: Coalesce<T>, log: Arc<Mutex<Log>>) {
     loop {
-        let floor = log.lock().unwrap().highest;
+        let floor = log.lock().unwrap().ledger.highest();
         let result = client.fresh().await.map(T::to_ordinal);
         let mut log = log.lock().unwrap();
         match result {
-            Ok(value) if Some(value) > floor && log.seen.insert(value) => {
-                log.highest = log.highest.max(Some(value));
-                log.successes[index] += 1;
-            }
-            Ok(value) => log.violate(format!("{value} is stale or repeated")),
+            Ok(value) => match log.ledger.record(floor, value..=value) {
+                Ok(()) => log.successes[index] += 1,
+                Err(violation) => log.violate(format!("{violation:?}")),
+            },
             Err(error) if error.kind() == ErrorKind::Upstream => log.errors += 1,
             Err(error) => return log.violate(format!("{error:?}")),
         }

@@ -1,6 +1,7 @@
 //! Finds a broken promise in a history.
 
 use crate::history::{Call, History, Outcome, Request};
+use crate::ledger::{self, Ledger};
 
 #[derive(Debug, PartialEq)]
 pub enum Violation {
@@ -15,29 +16,27 @@ pub enum Violation {
 }
 
 pub fn check(history: &History) -> Result<(), Violation> {
-    let mut served = Vec::with_capacity(history.calls.len());
+    let mut ledger = Ledger::default();
     for &call in &history.calls {
         match call.outcome {
             Outcome::Unanswered => return Err(Violation::NeverAnswered(call)),
-            Outcome::Served { first, .. } if first <= call.floor => {
-                return Err(Violation::Stale(call));
-            }
             Outcome::Served { first, last } if last - first >= call.wants.into() => {
                 return Err(Violation::TooManyValues(call));
             }
-            Outcome::Served { first, last } => served.push((first, last)),
+            Outcome::Served { first, last } => {
+                match ledger.record(Some(call.floor), first..=last) {
+                    Ok(()) => {}
+                    Err(ledger::Violation::Repeated(value)) => {
+                        return Err(Violation::Duplicate(value));
+                    }
+                    Err(ledger::Violation::Stale { .. }) => return Err(Violation::Stale(call)),
+                }
+            }
             Outcome::Failed(_) | Outcome::Cancelled => {}
         }
     }
 
-    // Once sorted by their start, intervals overlap only if two neighbours do.
-    served.sort_unstable();
-    if let Some(pair) = served.windows(2).find(|pair| pair[1].0 <= pair[0].1) {
-        return Err(Violation::Duplicate(pair[1].0));
-    }
-
-    let is_served = |value| served.binary_search_by_key(value, |&(first, _)| first).is_ok();
-    if let Some(&value) = history.too_late.iter().find(|&value| is_served(value)) {
+    if let Some(&value) = history.too_late.iter().find(|&&value| ledger.contains(value)) {
         return Err(Violation::TooLate(value));
     }
 

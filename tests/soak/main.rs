@@ -11,6 +11,9 @@ mod bad_histories;
 mod caller;
 mod checker;
 mod history;
+#[path = "../common/ledger.rs"]
+#[allow(dead_code, reason = "a soak reads its floors from the counter")]
+mod ledger;
 mod round;
 mod upstream;
 

@@ -1,6 +1,7 @@
-//! Tests of the proxy, the processes and `Traffic`. A fault that had no effect, or a check that
-//! never failed, would let other tests pass in silence.
+//! Tests of the proxy, the processes, `Ledger` and `Traffic`. A fault that had no effect, or a
+//! check that never failed, would let other tests pass in silence.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -12,8 +13,9 @@ use tower_coalesce::store::Memory;
 use tower_coalesce::{CoalesceLayer, Timestamp};
 
 use crate::common::checks::one;
+use crate::common::ledger::Violation;
 use crate::common::redis::{DURABLE, Site};
-use crate::common::{DeadPort, PATIENCE, Proxy, Traffic, postgres, until};
+use crate::common::{DeadPort, Ledger, PATIENCE, Proxy, Traffic, postgres, until};
 
 /// How long a test waits to see that nothing happens.
 const BRIEFLY: Duration = Duration::from_millis(100);
@@ -81,6 +83,28 @@ async fn proxy_cuts_retargets_and_counts_connections() {
     assert_eq!((proxy.connections(), proxy.open_connections()), (3, 1));
     drop(new);
     until("all are closed", async || proxy.open_connections() == 0).await;
+}
+
+#[test]
+fn ledger_agrees_with_a_set_of_single_values() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for base in [0, u64::MAX - 63].repeat(200) {
+        let (mut ledger, mut seen) = (Ledger::default(), BTreeSet::new());
+        for _ in 0..20 {
+            let first = base + random.u64(..60);
+            let values = first..=first + random.u64(..5);
+            let floor = random.bool().then(|| base + random.u64(..60));
+            let expected = match (values.clone().find(|value| seen.contains(value)), floor) {
+                (Some(value), _) => Err(Violation::Repeated(value)),
+                (_, Some(floor)) if floor >= first => Err(Violation::Stale { value: first, floor }),
+                _ => Ok(()),
+            };
+            assert_eq!(ledger.record(floor, values.clone()), expected);
+            seen.extend(values);
+            assert_eq!(ledger.highest().as_ref(), seen.last());
+        }
+        assert!((base..=base + 63).all(|value| ledger.contains(value) == seen.contains(&value)));
+    }
 }
 
 #[tokio::test]

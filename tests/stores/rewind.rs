@@ -1,7 +1,6 @@
 //! A real counter that goes backwards beneath the layer.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
 
 use futures::future::join_all;
 use tokio::time::timeout;
@@ -9,18 +8,18 @@ use tower_coalesce::{Coalesce, Count, Timestamp};
 
 use crate::common::checks::clients;
 use crate::common::redis::{Site, VOLATILE};
-use crate::common::{PATIENCE, until};
+use crate::common::{Ledger, PATIENCE, until};
 
 /// Calls until 200 calls have failed. If the coalescer had not closed, that many requests would
 /// take the counter past its high-water mark.
-async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, seen: &RefCell<HashSet<Timestamp>>) {
+async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, ledger: &RefCell<Ledger>) {
     let mut refusals = 0;
     while refusals < 200 {
         let was_alarmed = alarmed.get();
         match clock.fresh().await {
             Ok(value) => {
                 assert!(!was_alarmed, "{value} came after the regression");
-                assert!(seen.borrow_mut().insert(value), "{value} came twice");
+                ledger.borrow_mut().record(None, value.get()..=value.get()).unwrap();
             }
             Err(error) => {
                 assert!(error.is_regression(), "{error:#}");
@@ -29,7 +28,7 @@ async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, seen: &RefCell<HashSet<T
             }
         }
         // Vary the callers' timing, so that requests overlap.
-        let turns = seen.borrow().len() % 7;
+        let turns = ledger.borrow().highest().unwrap_or(0) % 7;
         for _ in 0..turns {
             tokio::task::yield_now().await;
         }
@@ -42,9 +41,9 @@ async fn no_value_is_handed_out_after_a_rewind_under_load() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
     let clocks = clients([site.store(), site.store()]);
-    let (alarms, seen) = ([Cell::new(false), Cell::new(false)], RefCell::default());
+    let (alarms, ledger) = ([Cell::new(false), Cell::new(false)], RefCell::default());
 
-    let callers = (0..32).map(|n| caller(&clocks[n % 2], &alarms[n % 2], &seen));
+    let callers = (0..32).map(|n| caller(&clocks[n % 2], &alarms[n % 2], &ledger));
     let rewind = async {
         until("requests overlap", async || clocks[1].stats().in_flight > 1).await;
         let is_busy = |clock: &Coalesce| clock.latest() > Some(Timestamp::new(1000));

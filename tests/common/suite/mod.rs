@@ -1,5 +1,8 @@
 //! One suite of behaviour, which every store passes through `Any`.
 
+pub mod connections;
+pub mod stored;
+
 use futures::future::try_join_all;
 use tower::ServiceExt;
 use tower_coalesce::store::{Any, ErrorKind};

@@ -55,7 +55,8 @@ async fn redis_may_hide_its_settings_unless_the_counter_is_ahead() {
         if !is_renamed {
             site.run::<()>(&["ACL", "SETUSER", "default", "-config"]).await;
         }
-        site.store().check().await.unwrap_err();
+        let plain = site.store().check().await.unwrap_err();
+        assert_eq!(plain.kind(), ErrorKind::Denied, "{plain:#}");
         site.store().hybrid(true).check().await.unwrap();
 
         set_key(&site, HOUR).await;

@@ -1,6 +1,6 @@
 //! How a hybrid counter counts, which is the same on every store.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -12,7 +12,7 @@ use super::{HOUR, ahead, now};
 use crate::common::checks::{fails_at_once, traffic};
 use crate::common::postgres::{self, Server};
 use crate::common::redis::{self, Site, VOLATILE};
-use crate::common::{PATIENCE, Proxy};
+use crate::common::{Ledger, PATIENCE, Proxy};
 
 /// The millisecond that a counter may lead the clock by, and the one that has begun.
 const LEAD: Duration = Duration::from_millis(2);
@@ -49,13 +49,13 @@ async fn huge_ranges_repeat_nothing_while_redis_keeps_losing_the_key() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
     let stores = [(); 4].map(|()| site.store().hybrid(true).into());
-    let (losses, highest) = (Cell::new(0), Cell::new(0));
+    let (losses, ledger) = (Cell::new(0), RefCell::default());
     let lose = async {
         while losses.get() < 200 {
             losses.set(losses.get() + site.run::<u32>(&["DEL", "clock"]).await);
         }
     };
-    tokio::join!(take_huge_ranges(&stores, &highest, |_| losses.get() < 200), lose);
+    tokio::join!(take_huge_ranges(&stores, &ledger, |_| losses.get() < 200), lose);
 }
 
 #[tokio::test]
@@ -76,25 +76,22 @@ async fn take(store: &Any, count: u32) -> Range<i64> {
 
 /// Asks each store for all that a request can, for as long as `goes_on` says, given the number of
 /// its replies. Asserts that the ranges are fresh and disjoint, and never far ahead of the clock.
-async fn take_huge_ranges(stores: &[Any], highest: &Cell<i64>, goes_on: impl Fn(usize) -> bool) {
+async fn take_huge_ranges(
+    stores: &[Any],
+    ledger: &RefCell<Ledger>,
+    goes_on: impl Fn(usize) -> bool,
+) {
     let client = async |store| {
-        let mut ranges = Vec::new();
-        while goes_on(ranges.len()) {
-            let floor = highest.get();
+        for _ in (0..).take_while(|&replies| goes_on(replies)) {
+            let floor = ledger.borrow().highest();
             let range = take(store, u32::MAX).await;
-            assert!(range.first() > floor, "{range:?} is not above {floor}");
             let excess = range.last() - ahead(LEAD);
             assert!(excess <= 0, "{range:?} is {excess} too far ahead of the clock");
-            highest.set(highest.get().max(range.last()));
-            ranges.push(range);
+            let [first, last] = [range.first(), range.last()].map(|it| it.try_into().unwrap());
+            ledger.borrow_mut().record(floor, first..=last).unwrap();
         }
-        ranges
     };
-    let mut ranges = join_all(stores.iter().map(client)).await.concat();
-    ranges.sort_by_key(Range::first);
-    for pair in ranges.windows(2) {
-        assert!(pair[0].last() < pair[1].first(), "{pair:?} overlap");
-    }
+    join_all(stores.iter().map(client)).await;
 }
 
 async fn takes_one_round_trip(port: u16, url: impl Fn(u16) -> String) {
@@ -188,12 +185,12 @@ impl<F: AsyncFn(i64)> Counter<F> {
     }
 
     async fn huge_ranges_stay_with_the_clock(&self) {
-        let (stores, highest) = ([(); 8].map(|()| self.hybrid()), Cell::new(0));
-        take_huge_ranges(&stores, &highest, |replies| replies < 200).await;
+        let (stores, ledger) = ([(); 8].map(|()| self.hybrid()), RefCell::default());
+        take_huge_ranges(&stores, &ledger, |replies| replies < 200).await;
         // No server is restored or replaced sooner.
         tokio::time::sleep(LEAD).await;
         (self.set)(0).await;
-        take_huge_ranges(&stores, &highest, |replies| replies < 1).await;
+        take_huge_ranges(&stores, &ledger, |replies| replies < 1).await;
     }
 
     async fn sequences_inherit_the_setting(&self) {

@@ -2,9 +2,8 @@
 
 use tower_coalesce::store::{Any, ErrorKind};
 
-use super::now;
 use crate::common::DeadPort;
-use crate::common::checks::{ODD_NAMES, fails_at_once, one};
+use crate::common::checks::{fails_at_once, one};
 use crate::common::postgres::Server;
 use crate::common::redis::{Site, VOLATILE};
 
@@ -39,19 +38,6 @@ async fn key_keeps_its_expiry_and_outlives_it() {
 
     site.run::<()>(&["PEXPIRE", "clock", "0"]).await;
     assert!(one(&redis).await.unwrap() > first);
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's redis-server"]
-async fn keys_stay_text() {
-    let site = Site::new();
-    let _server = site.start(VOLATILE).await;
-    for key in ODD_NAMES {
-        let before = now();
-        let value = one(&site.store().hybrid(true).sequence(key).unwrap()).await.unwrap();
-        assert!(value > before as u64);
-        assert_eq!(site.run::<u64>(&["GET", key]).await, value);
-    }
 }
 
 #[tokio::test]

@@ -16,6 +16,6 @@ fn ahead(lead: Duration) -> i64 {
     Timestamp::from_hybrid_time(SystemTime::now() + lead).unwrap().try_into().unwrap()
 }
 
-fn now() -> i64 {
+pub fn now() -> i64 {
     ahead(Duration::ZERO)
 }

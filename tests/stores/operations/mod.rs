@@ -6,5 +6,6 @@ mod any;
 mod check;
 mod outages;
 mod raise;
+mod servers;
 mod suite;
 mod table;

@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use tokio_postgres::error::{DbError, SqlState};
-use tower::{Layer, ServiceExt};
-use tower_coalesce::store::Postgres;
-use tower_coalesce::{CoalesceLayer, Count};
+use tower::Layer;
+use tower_coalesce::CoalesceLayer;
+use tower_coalesce::store::{ErrorKind, Postgres};
 
-use crate::common::checks::{
-    ODD_NAMES, PASSWORD, assert_reconnects, fails_at_once, one, serves_impatient_callers, traffic,
-};
+use crate::common::checks::{PASSWORD, fails_at_once, one, serves_impatient_callers, traffic};
 use crate::common::mock::BlackHole;
 use crate::common::postgres::{Server, app_url, url};
-use crate::common::{DeadPort, PATIENCE, Proxy, until};
+use crate::common::{DeadPort, PATIENCE, until};
 
 /// The sessions of other clients than the one that asks.
 const OTHERS: &str =
@@ -81,24 +79,6 @@ async fn store_fails_over_from_a_server_that_drops_syns() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn silent_connection_is_replaced() {
-    let server = Server::new().await;
-    let proxy = Proxy::to(server.port.number());
-    assert_reconnects(&proxy, orders(&url(&[proxy.port])).retry_for(Duration::ZERO)).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn connection_closed_while_idle_fails_no_call() {
-    let server = Server::new().await;
-    let postgres = server.store().retry_for(Duration::ZERO);
-    assert_eq!(one(&postgres).await.unwrap(), 1);
-    assert_eq!(server.sql(&format!("SELECT pg_terminate_backend(pid, 60000) {OTHERS}")).await, "t");
-    assert_eq!(one(&postgres).await.unwrap(), 2);
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
 async fn attempt_on_a_locked_row_leaves_no_backend_waiting() {
     let server = Server::new().await;
     let (holder, driver) =
@@ -108,20 +88,10 @@ async fn attempt_on_a_locked_row_leaves_no_backend_waiting() {
     tokio::spawn(driver);
     holder.batch_execute("BEGIN; SELECT * FROM counters FOR UPDATE").await.unwrap();
 
-    one(&server.store().retry_for(Duration::ZERO)).await.unwrap_err();
+    let error = one(&server.store().retry_for(Duration::ZERO)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable, "{error:#}");
     let count = format!("SELECT count(*) {OTHERS}");
     until("the backend has ended", async || server.sql(&count).await == "0").await;
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn sequences_share_a_few_connections() {
-    let server = Server::new().await;
-    server.sql("INSERT INTO counters SELECT n::text, n FROM generate_series(1, 500) n").await;
-    let postgres = server.store().timeout(PATIENCE);
-    let tenants: Vec<_> = (1..=500).map(|n| postgres.sequence(&n.to_string()).unwrap()).collect();
-    assert!(try_join_all(tenants.iter().map(one)).await.unwrap().into_iter().eq(2..=501));
-    assert_eq!(server.sql(&format!("SELECT count(*) BETWEEN 1 AND 8 {OTHERS}")).await, "t");
 }
 
 #[tokio::test]
@@ -141,37 +111,6 @@ async fn only_create_makes_a_counter_and_it_resets_none() {
 
     server.sql("DELETE FROM counters").await;
     fails_at_once(&postgres, r#"no counter is named "orders""#).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn names_stay_text() {
-    let server = Server::new().await;
-    for (strings, expected) in [("on", 1), ("off", 2)] {
-        let url = format!("{}?options=-cstandard_conforming_strings%3D{strings}", server.url());
-        for name in ODD_NAMES {
-            let postgres = Postgres::new(&url, name).unwrap();
-            postgres.create().await.unwrap();
-            assert_eq!(one(&postgres).await.unwrap(), expected);
-            let last = format!("SELECT last FROM counters WHERE name = $x${name}$x$");
-            assert_eq!(server.sql(&last).await, expected.to_string());
-        }
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn counter_continues_from_its_value_and_never_wraps() {
-    let server = Server::new().await;
-    let set = async |last: i64| server.sql(&format!("UPDATE counters SET last = {last}")).await;
-    set(-500).await;
-    fails_at_once(&server.store(), "out of range for Timestamp").await;
-    let range = server.store().values::<i64>().oneshot(Count::new(3).unwrap()).await.unwrap();
-    assert_eq!((range.first(), range.last()), (-498, -496));
-
-    set(i64::MAX - 1).await;
-    assert_eq!(one(&server.store()).await.unwrap(), i64::MAX as u64);
-    fails_at_once(&server.store(), "bigint out of range").await;
 }
 
 #[tokio::test]

@@ -93,7 +93,7 @@ async fn clone_with_a_short_timeout_does_not_shorten_the_waits_of_others() {
 
     replica.freeze().await;
     let give_up = async {
-        one(&impatient).await.unwrap_err();
+        assert_eq!(one(&impatient).await.unwrap_err().kind(), ErrorKind::Unavailable);
         replica.wake();
     };
     tokio::join!(one(&patient), give_up).0.unwrap();

@@ -3,7 +3,6 @@
 //! Two primaries that share a clock rarely grant the same single value. So these clients ask for
 //! ranges that span half a millisecond, which soon overlap if there are two primaries.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use tokio::task::JoinSet;
@@ -11,7 +10,8 @@ use tower::ServiceExt;
 use tower_coalesce::Count;
 use tower_coalesce::store::Redis;
 
-use crate::common::{PATIENCE, until};
+use crate::common::ledger::Violation;
+use crate::common::{Ledger, PATIENCE, until};
 
 const CALLERS_PER_CLIENT: usize = 2;
 
@@ -22,9 +22,7 @@ pub struct History {
 
 #[derive(Default)]
 struct Log {
-    /// Maps the first value of each range to its last value.
-    ranges: BTreeMap<u64, u64>,
-    highest: u64,
+    ledger: Ledger,
     /// The number of ranges that each client has received.
     served: Vec<usize>,
     repeated: usize,
@@ -69,7 +67,7 @@ impl History {
 
 async fn call_forever(client: usize, store: Redis, log: Arc<Mutex<Log>>) {
     loop {
-        let floor = log.lock().unwrap().highest;
+        let floor = log.lock().unwrap().ledger.highest();
         let result = store.clone().oneshot(Count::new(1 << 17).unwrap()).await;
         let mut log = log.lock().unwrap();
         let (first, last) = match result {
@@ -79,11 +77,11 @@ async fn call_forever(client: usize, store: Redis, log: Arc<Mutex<Log>>) {
                 return;
             }
         };
-        let overlaps = log.ranges.range(..=last).next_back().is_some_and(|(_, end)| *end >= first);
-        log.repeated += usize::from(overlaps);
-        log.stale += usize::from(first <= floor);
-        log.ranges.insert(first, last);
-        log.highest = log.highest.max(last);
+        match log.ledger.record(floor, first..=last) {
+            Ok(()) => {}
+            Err(Violation::Repeated(_)) => log.repeated += 1,
+            Err(Violation::Stale { .. }) => log.stale += 1,
+        }
         log.served[client] += 1;
     }
 }

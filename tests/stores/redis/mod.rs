@@ -7,13 +7,12 @@ mod wrong_server;
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use redis::RedisError;
-use tower::{Layer, ServiceExt};
-use tower_coalesce::store::Redis;
+use tower::Layer;
+use tower_coalesce::store::{self, Redis};
 use tower_coalesce::{CoalesceLayer, Count, ErrorKind};
 
-use crate::common::checks::{ODD_NAMES, PASSWORD, assert_reconnects, fails_at_once, one};
+use crate::common::checks::{PASSWORD, fails_at_once, one};
 use crate::common::mock::answering;
 use crate::common::redis::{DURABLE, Site, VOLATILE, url};
 use crate::common::{Proxy, until};
@@ -35,74 +34,19 @@ async fn kill_without_persistence_is_a_regression() {
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
-async fn silent_connection_is_replaced() {
+async fn key_that_holds_no_integer_is_a_bad_counter_and_keeps_the_connection() {
     let site = Site::new();
-    let _server = site.start(VOLATILE).await;
+    let _server = site.start(DURABLE).await;
+    site.run::<()>(&["SET", "text", "text"]).await;
+    site.run::<()>(&["LPUSH", "list", "item"]).await;
     let proxy = Proxy::to(site.port.number());
     let redis = Redis::new(&url(proxy.port), "clock").unwrap();
-    assert_reconnects(&proxy, redis.retry_for(Duration::ZERO)).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's redis-server"]
-async fn connection_closed_while_idle_is_no_failure() {
-    let site = Site::new();
-    let _server = site.start(&["--timeout", "1"]).await;
-    let redis = site.store().retry_for(Duration::ZERO);
-    assert_eq!(one(&redis).await.unwrap(), 1);
-    until("the server hangs up", async || site.info("connected_clients").await == 1).await;
-    assert_eq!(one(&redis).await.unwrap(), 2);
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's redis-server"]
-async fn counter_goes_on_from_its_number_and_never_wraps() {
-    let site = Site::new();
-    let _server = site.start(VOLATILE).await;
-    let set = async |value| site.run::<()>(&["SET", "clock", value]).await;
-    let redis = site.store();
-
-    set("9007199254740992").await;
-    assert_eq!(one(&redis).await.unwrap(), 9007199254740993);
-    let error = redis.clone().values::<u32>().oneshot(Count::ONE).await.unwrap_err();
-    assert!(error.to_string().ends_with("out of range for u32"), "{error}");
-
-    set("-500").await;
-    fails_at_once(&redis, "granted -499 to -499, which is out of range for Timestamp").await;
-    assert_eq!(redis.clone().values::<i64>().oneshot(Count::ONE).await.unwrap().first(), -498);
-    redis.clone().oneshot(Count::new(1000).unwrap()).await.unwrap_err();
-
-    set("9223372036854775807").await;
-    fails_at_once(&redis, "overflow").await;
-    set("text").await;
-    fails_at_once(&redis, "not an integer").await;
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's redis-server"]
-async fn sequences_share_one_connection_even_if_one_is_broken() {
-    let site = Site::new();
-    let _server = site.start(VOLATILE).await;
-    site.run::<()>(&["LPUSH", "clock", "item"]).await;
-    let (redis, before) = (site.store(), site.info("total_connections_received").await);
-
-    let tenants: Vec<_> = (0..500).map(|n| redis.sequence(&n.to_string()).unwrap()).collect();
-    assert_eq!(try_join_all(tenants.iter().map(one)).await.unwrap(), [1; 500]);
-    fails_at_once(&redis, "WRONGTYPE").await;
-    assert_eq!(one(&tenants[0]).await.unwrap(), 2);
-    // The other one asks for this number.
-    assert_eq!(site.info("total_connections_received").await - before, 2);
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's redis-server"]
-async fn keys_stay_text() {
-    let site = Site::new();
-    let _server = site.start(VOLATILE).await;
-    for key in ODD_NAMES {
-        assert_eq!(one(&site.store().sequence(key).unwrap()).await.unwrap(), 1);
-        assert_eq!(site.run::<u64>(&["GET", key]).await, 1);
+    redis.create().await.unwrap();
+    for (key, cause) in [("text", "not an integer"), ("list", "WRONGTYPE")] {
+        let error = fails_at_once(&redis.sequence(key).unwrap(), cause).await;
+        assert_eq!(error.kind(), store::ErrorKind::BadCounter);
     }
+    assert_eq!((one(&redis).await.unwrap(), proxy.connections()), (1, 1));
 }
 
 #[tokio::test]

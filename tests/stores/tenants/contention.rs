@@ -1,6 +1,5 @@
 //! Several stores that call the same tenants, while each commit waits for a distant standby.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use tower_coalesce::store::Postgres;
@@ -8,7 +7,7 @@ use tower_coalesce::store::Postgres;
 use super::{ROUND_TRIP, server_with, tenant, together};
 use crate::common::checks::one;
 use crate::common::postgres::{Server, app_url};
-use crate::common::{PATIENCE, Proxy};
+use crate::common::{Ledger, PATIENCE, Proxy};
 
 const ROUNDS: usize = 10;
 
@@ -36,7 +35,8 @@ async fn call_from_each_store(primary: &Server, stores: usize, tenants: u64) -> 
     };
     let callers = stores.iter().flat_map(|store| (0..tenants).map(move |n| (store, n)));
     let values = together(callers.map(call_in_a_loop)).await;
-    assert_eq!(values.iter().flatten().collect::<HashSet<_>>().len(), values.len() * ROUNDS);
+    let mut ledger = Ledger::default();
+    values.iter().flatten().for_each(|&value| ledger.record(None, value..=value).unwrap());
     values
 }
 

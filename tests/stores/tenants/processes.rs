@@ -1,8 +1,7 @@
 //! Several processes on the same tenants. This one tells the others whom to call and sees every
 //! value, so it needs no clock to know which call came after which.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::cell::RefCell;
 use std::env;
 use std::process::Stdio;
 
@@ -15,7 +14,7 @@ use tower::Layer;
 use tower_coalesce::{CoalesceLayer, Sequences, store};
 
 use super::{server_with, store_without_retries};
-use crate::common::{PATIENCE, Process};
+use crate::common::{Ledger, PATIENCE, Process};
 
 /// Makes the test one of the clients. Holds the ports of PostgreSQL and of the parent.
 const CLIENT: &str = "COALESCE_TEST_CLIENT";
@@ -43,18 +42,16 @@ async fn three_share_fifty_tenants_without_a_deadlock() {
         callers.push(timeout(PATIENCE, listener.accept()).await.unwrap().unwrap().0);
     }
 
-    let (highest, seen) = (vec![Cell::new(0); TENANTS.into()], RefCell::new(HashSet::new()));
+    let ledgers: Vec<_> = (0..TENANTS).map(|_| RefCell::new(Ledger::default())).collect();
     let direct = async |(mut caller, seed): (TcpStream, u64)| {
         let mut random = fastrand::Rng::with_seed(seed);
         for _ in 0..CALLS_PER_CALLER {
             let tenant = random.u8(..TENANTS);
-            let highest = &highest[usize::from(tenant)];
-            let floor = highest.get();
+            let ledger = &ledgers[usize::from(tenant)];
+            let floor = ledger.borrow().highest();
             caller.write_u8(tenant).await.unwrap();
             let value = caller.read_u64().await.expect("the call failed");
-            assert!(value > floor, "{value} of tenant {tenant} came after {floor}");
-            assert!(seen.borrow_mut().insert((tenant, value)), "{value} came twice");
-            highest.set(highest.get().max(value));
+            assert_eq!(ledger.borrow_mut().record(floor, value..=value), Ok(()), "tenant {tenant}");
         }
     };
     timeout(PATIENCE, join_all(callers.into_iter().zip(0..).map(direct))).await.unwrap();
