@@ -42,6 +42,7 @@
 //! |---|---|
 //! | Get one value | [`Coalesce::fresh`], or the handle as a `Service<()>` |
 //! | Get several values | [`Coalesce::ranges`] |
+//! | Know the lowest value that is still in use | [`Tracker`] |
 //! | Allocate from SQLite, Redis, PostgreSQL, etcd, PD or TimeLock | The `store` module, with the feature of that name |
 //! | Have a sequence for each tenant | `Sequences`, with the `sequences` feature |
 //! | Allocate a type other than [`Timestamp`] | [`Ordinal`] |
@@ -89,8 +90,9 @@
 //! reader that polls with `WHERE ts > cursor` sees 8 first, moves its cursor past 7, and **never
 //! reads the row with 7**.
 //!
-//! A safe reader stops at a limit below which no writer is still running. "Reading a log in order",
-//! in the crate's `docs/recipes.md`, has a tested example.
+//! A safe reader stops at a limit below which no writer is still running. Within one process,
+//! [`Tracker::horizon`] is that limit. For writers in several processes, see "Reading a log in
+//! order" in the crate's `docs/recipes.md`.
 //!
 //! # Promises
 //!
@@ -166,6 +168,7 @@ pub mod store;
 
 #[cfg(feature = "sequences")]
 mod sequences;
+mod tracker;
 
 mod layer;
 mod service;
@@ -219,5 +222,6 @@ pub use layer::CoalesceLayer;
 pub use sequences::Sequences;
 pub use service::{Coalesce, CoalesceRanges};
 pub use stats::Stats;
+pub use tracker::{Held, Tracker};
 pub use value::{Count, Ordinal, Range, RangeError, Timestamp};
 pub use worker::Worker;

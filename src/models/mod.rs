@@ -6,6 +6,7 @@
 mod lanes;
 mod paired;
 mod spawned;
+mod tracker;
 mod waking;
 
 use std::future::{pending, poll_fn};
