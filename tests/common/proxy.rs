@@ -3,6 +3,7 @@
 //! The proxy has its own thread, so it needs no runtime and keeps working while a test blocks one.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -42,6 +43,7 @@ struct Settings {
     silent_below: usize,
     holds_requests: bool,
     holds_replies: bool,
+    paused_clients: Vec<IpAddr>,
 }
 
 #[derive(Default)]
@@ -70,8 +72,8 @@ impl Proxy {
         let proxy = Self { port, shared: shared.clone(), runtime: Some(runtime) };
         tokio::spawn(async move {
             loop {
-                let (client, _) = listener.accept().await.expect("the proxy cannot accept");
-                tokio::spawn(Connection::new(shared.clone()).run(client));
+                let (client, address) = listener.accept().await.expect("the proxy cannot accept");
+                tokio::spawn(Connection::new(address.ip(), shared.clone()).run(client));
             }
         });
         proxy
@@ -110,15 +112,21 @@ impl Proxy {
         self.change(|it| (it.holds_requests, it.holds_replies) = (true, true));
     }
 
+    /// Like `pause`, but only for the connections that come from `client`.
+    pub fn pause_from(&self, client: IpAddr) {
+        self.change(|it| it.paused_clients.push(client));
+    }
+
     /// Stops forwarding replies on open and new connections. Requests still reach the server.
     pub fn hold_replies(&self) {
         self.change(|it| it.holds_replies = true);
     }
 
-    /// Ends `silence`, `pause` and `hold_replies`, and delivers the bytes that they held back.
+    /// Ends `silence`, the pauses and `hold_replies`, and delivers the bytes that they held back.
     pub fn resume(&self) {
         self.change(|it| {
             (it.silent_below, it.holds_requests, it.holds_replies) = (0, false, false);
+            it.paused_clients.clear();
         });
     }
 
@@ -180,18 +188,19 @@ struct Chunk {
 
 struct Connection {
     number: usize,
+    client: IpAddr,
     is_answered: AtomicBool,
     shared: Arc<Shared>,
 }
 
 impl Connection {
-    fn new(shared: Arc<Shared>) -> Self {
+    fn new(client: IpAddr, shared: Arc<Shared>) -> Self {
         let mut counts = shared.counts();
         let number = counts.accepted;
         counts.accepted += 1;
         counts.open.insert(number);
         drop(counts);
-        Self { number, is_answered: true.into(), shared }
+        Self { number, client, is_answered: true.into(), shared }
     }
 
     async fn run(self, mut client: TcpStream) {
@@ -281,7 +290,8 @@ impl Connection {
                 Direction::Requests => it.holds_requests,
                 Direction::Replies => it.holds_replies,
             };
-            !is_held && self.number >= it.silent_below.max(it.cut_below)
+            let is_paused = it.paused_clients.contains(&self.client);
+            !is_held && !is_paused && self.number >= it.silent_below.max(it.cut_below)
         })
         .await;
     }

@@ -1,13 +1,14 @@
 //! Redis servers: alone, under Sentinel, and as a Cluster.
 
 mod clients;
+mod clock;
 mod cluster;
 mod sentinel;
 mod server;
 
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use redis::{FromRedisValue, RedisResult};
 use tempfile::{TempDir, tempdir};
@@ -29,11 +30,30 @@ pub const VOLATILE: &[&str] = &["--appendonly", "no"];
 pub struct Site {
     pub port: DeadPort,
     folder: TempDir,
+    has_own_clock: bool,
 }
 
 impl Site {
     pub fn new() -> Self {
-        Self { port: DeadPort::new(), folder: tempdir().unwrap() }
+        Self { port: DeadPort::new(), folder: tempdir().unwrap(), has_own_clock: false }
+    }
+
+    /// Returns a site whose server's clock `set_clock` can move.
+    pub fn with_own_clock() -> Self {
+        let site = Self { has_own_clock: true, ..Self::new() };
+        clock::set(site.folder(), Duration::ZERO);
+        site
+    }
+
+    /// Puts the running server's clock this far ahead of the machine's. A restart keeps that.
+    pub async fn set_clock(&self, ahead: Duration) {
+        clock::set(self.folder(), ahead);
+        let before = SystemTime::now();
+        let (seconds, micros): (u64, u64) = self.run(&["TIME"]).await;
+        let read_at = UNIX_EPOCH + Duration::from_micros(seconds * 1_000_000 + micros) - ahead;
+        // The server's time is rounded down.
+        let expected = before - Duration::from_millis(1)..=SystemTime::now();
+        assert!(expected.contains(&read_at), "the server's clock is not {ahead:?} ahead");
     }
 
     pub async fn start(&self, settings: &[&str]) -> Process {
@@ -80,6 +100,9 @@ impl Site {
         command.args(file).args(["--bind", "127.0.0.1", "--port", &self.port.number().to_string()]);
         command.args(["--save", "", "--logfile", "log", "--requirepass", PASSWORD]).args(settings);
         command.current_dir(&self.folder);
+        if self.has_own_clock {
+            command.env("LD_PRELOAD", &*clock::LIBRARY);
+        }
         let mut server = Process::restartable(command);
         server.until_up(async || self.try_run::<()>(&[probe]).await.is_ok()).await;
         server

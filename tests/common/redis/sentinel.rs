@@ -5,6 +5,7 @@ use tower_coalesce::store::Redis;
 
 use super::super::checks::PASSWORD;
 use super::super::until;
+use super::Site;
 use super::server::Server;
 
 /// The name under which the Sentinels know the primary.
@@ -39,7 +40,8 @@ impl Sentinels {
                  sentinel failover-timeout {SERVICE} 6000\n"
             )
         };
-        let sentinels = join_all((0..3).map(|_| Server::start(file, &["--sentinel"]))).await;
+        let sentinels =
+            join_all((0..3).map(|_| Server::start(Site::new(), file, &["--sentinel"]))).await;
         // By default, a Sentinel that stalls for two seconds does nothing for the next thirty.
         for sentinel in &sentinels {
             sentinel.site.run::<()>(&["SENTINEL", "DEBUG", "TILT-TRIGGER", "600000"]).await;
@@ -47,6 +49,28 @@ impl Sentinels {
         let setup = Self { servers, sentinels };
         setup.until_healthy().await;
         setup
+    }
+
+    /// Starts one more replica, which the Sentinels prefer in a failover. Returns once it is in sync.
+    /// The Sentinels can take ten more seconds to find it.
+    pub async fn add_replica(&mut self) {
+        let primary = &self.servers[self.primary().await];
+        let file = format!("replicaof 127.0.0.1 {}\nreplica-priority 1\n", primary.proxy.port);
+        let replica = Server::data(|_| file).await;
+        until("the replica is in sync", async || replica.follows(primary).await).await;
+        self.servers.push(replica);
+    }
+
+    /// Waits until every Sentinel has marked exactly this many replicas as down.
+    pub async fn until_replicas_are_down(&self, count: usize) {
+        for sentinel in &self.sentinels {
+            until("the Sentinel has noticed", async || {
+                let replicas: Vec<HashMap<String, String>> =
+                    sentinel.site.run(&["SENTINEL", "REPLICAS", SERVICE]).await;
+                replicas.iter().filter(|it| it["flags"].contains("s_down")).count() == count
+            })
+            .await;
+        }
     }
 
     /// Returns a URL that lists all the Sentinels. It already has a query.

@@ -13,18 +13,22 @@ pub struct Server {
 }
 
 impl Server {
-    /// `file` returns the configuration for the port to announce. The server keeps no data on disk.
+    /// `file` returns the configuration for the port to announce. The server keeps no data on disk,
+    /// and has its own clock.
     pub(super) async fn data(file: impl FnOnce(u16) -> String) -> Self {
         let common = format!(
             "masterauth {PASSWORD}\nrepl-diskless-sync-delay 0\nrepl-diskless-load swapdb\n\
              repl-ping-replica-period 1\n"
         );
-        Self::start(|port| format!("{common}replica-announce-port {port}\n{}", file(port)), &[])
-            .await
+        let file = |port| format!("{common}replica-announce-port {port}\n{}", file(port));
+        Self::start(Site::with_own_clock(), file, &[]).await
     }
 
-    pub(super) async fn start(file: impl FnOnce(u16) -> String, settings: &[&str]) -> Self {
-        let site = Site::new();
+    pub(super) async fn start(
+        site: Site,
+        file: impl FnOnce(u16) -> String,
+        settings: &[&str],
+    ) -> Self {
         let proxy = Proxy::to(site.port.number());
         let process = site.start_with_file(&file(proxy.port), settings).await;
         Self { site, process, proxy }
@@ -33,6 +37,11 @@ impl Server {
     /// Returns `HOST:PORT` of the proxy.
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.proxy.port)
+    }
+
+    /// Returns whether the server answers, and is a primary.
+    pub async fn is_primary(&self) -> bool {
+        self.site.field("role").await.is_some_and(|role| role == "master")
     }
 
     /// Returns whether the server answers, and is a primary with this many replicas online.
