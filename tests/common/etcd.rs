@@ -5,7 +5,7 @@ use tempfile::{TempDir, tempdir};
 use tokio::process::Command;
 use tower_coalesce::store::Etcd;
 
-use super::checks::{PASSWORD, one};
+use super::checks::PASSWORD;
 use super::{DeadPort, Process, post_as, until};
 
 pub struct Cluster {
@@ -36,8 +36,9 @@ impl Cluster {
         };
         let mut members: Vec<_> = (0..size).map(start).collect();
         for (member, url) in members.iter_mut().zip(&urls) {
+            // Unlike a request, `current` works on a version that the store refuses.
             let probe = Etcd::new([url], "probe").unwrap().retry_for(Default::default());
-            member.until_up(async || one(&probe).await.is_ok()).await;
+            member.until_up(async || probe.current().await.is_ok()).await;
         }
         Self { members, urls, _ports: ports, _folder: folder }
     }

@@ -1,9 +1,11 @@
-use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, chown};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use tempfile::{TempDir, tempdir};
+use tokio::net::TcpStream;
 use tokio::process::Command;
+use tokio::sync::OnceCell;
 use tower_coalesce::store::Postgres;
 
 use super::checks::PASSWORD;
@@ -31,14 +33,41 @@ impl Server {
     /// A running server with the example's schema.
     pub async fn new() -> Self {
         let mut server = Self::unstarted().await;
-        let init = ["--username=test", "--no-locale", "--encoding=UTF8", "--no-sync"];
-        prints(server.tool("initdb").args(init)).await;
+        server.init().await;
         fs::write(server.folder().join("data/pg_hba.conf"), ACCESS).unwrap();
         server.start().await;
         server.sql(include_str!("../../examples/postgres/schema.sql")).await;
         let role = |name| format!("CREATE ROLE {name} SUPERUSER LOGIN PASSWORD '{PASSWORD}';");
         server.sql(&["app", "secure", "client"].map(role).concat()).await;
         server
+    }
+
+    /// Writes the data folder. `initdb` is slow, so it runs only once in each process.
+    async fn init(&self) {
+        static FILES: OnceCell<Vec<(PathBuf, Option<Vec<u8>>)>> = OnceCell::const_new();
+        let files = FILES.get_or_init(async || {
+            let init = ["--username=test", "--no-locale", "--encoding=UTF8", "--no-sync"];
+            prints(self.tool("initdb").args(init).arg("template")).await;
+            read_tree(&self.folder().join("template"))
+        });
+        let (data, owner) = (self.folder().join("data"), self.folder().metadata().unwrap());
+        for (path, content) in files.await {
+            let path = data.join(path);
+            match content {
+                Some(content) => fs::write(&path, content).unwrap(),
+                None => DirBuilder::new().mode(0o700).create(&path).unwrap(),
+            }
+            chown(path, Some(owner.uid()), Some(owner.gid())).unwrap();
+        }
+    }
+
+    /// Starts an asynchronous standby, and waits until it is attached.
+    pub async fn standby(&self) -> Self {
+        let count = "SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'";
+        let before = self.sql(count).await;
+        let standby = Self::standby_of(self.port.number()).await;
+        until("the standby is attached", async || self.sql(count).await != before).await;
+        standby
     }
 
     /// Starts a standby, for which this server's commits wait from now on.
@@ -64,6 +93,34 @@ impl Server {
         prints(standby.copy_from(port).args(["--pgdata=data", "--write-recovery-conf"])).await;
         standby.start().await;
         standby
+    }
+
+    /// Waits until this standby has replayed the counter `orders` up to `last`.
+    pub async fn until_it_has(&self, last: u64) {
+        let has = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+             SELECT last >= {last} FROM counters WHERE name = 'orders'"
+        );
+        until("the standby has caught up", async || self.sql(&has).await.ends_with('t')).await;
+    }
+
+    /// Changes a setting, also for open sessions and across restarts.
+    pub async fn set(&self, setting: &str, value: &str) {
+        self.sql(&format!("ALTER SYSTEM SET {setting} = '{value}'")).await;
+        self.sql("SELECT pg_reload_conf()").await;
+        let show = format!("SHOW {setting}");
+        until("the setting applies", async || self.sql(&show).await == value).await;
+    }
+
+    /// Moves the clock that the user `app` sees by an `interval`, such as `1 hour`. The first call
+    /// applies only to later sessions.
+    pub async fn set_clock_ahead(&self, interval: &str) {
+        let shadow = format!(
+            "SET synchronous_commit = on; ALTER ROLE app SET search_path = public, pg_catalog; \
+             CREATE OR REPLACE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE sql \
+             AS $$SELECT pg_catalog.clock_timestamp() + interval '{interval}'$$"
+        );
+        self.sql(&shadow).await;
     }
 
     /// Takes the copy that `restore` goes back to.
@@ -97,11 +154,17 @@ impl Server {
 
     /// Starts PgBouncer in transaction mode, with one connection to this server.
     pub async fn pooler(&self) -> (Process, DeadPort) {
-        let (port, server) = (DeadPort::new(), self.port.number());
+        self.pooler_to(self.port.number()).await
+    }
+
+    /// Like `pooler`, for whichever server the port `server` leads to.
+    pub async fn pooler_to(&self, server: u16) -> (Process, DeadPort) {
+        let port = DeadPort::new();
         let settings = format!(
             "[databases]\npostgres = host=127.0.0.1 port={server}\n[pgbouncer]\n\
              listen_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_file = users\n\
-             auth_type = scram-sha-256\npool_mode = transaction\ndefault_pool_size = 1\n",
+             auth_type = scram-sha-256\npool_mode = transaction\ndefault_pool_size = 1\n\
+             server_login_retry = 1\n",
             port.number()
         );
         self.write("pgbouncer.ini", settings.as_bytes());
@@ -141,6 +204,12 @@ impl Server {
     /// SIGQUIT ends the backends too, and flushes nothing: the next start is a crash recovery.
     pub async fn crash(&mut self) {
         self.process.take().unwrap().stop("QUIT").await;
+    }
+
+    /// Shuts the server down cleanly, and starts it again.
+    pub async fn restart(&mut self) {
+        self.process.take().unwrap().stop("INT").await;
+        self.start().await;
     }
 
     /// Returns the running server's main process.
@@ -186,8 +255,16 @@ impl Server {
         Postgres::new(&self.url(), "orders").unwrap()
     }
 
+    /// Returns whether a query through `url` reaches a server.
+    pub async fn answers(&self, url: &str) -> bool {
+        run(self.tool("psql").args([url, "-Xc", "SELECT"])).await.status.success()
+    }
+
     async fn accepts(&self, url: &str) -> bool {
-        run(self.tool("psql").args([url, "-Xc", ""])).await.status.success()
+        // `psql` takes long to start, so it first waits for the port to open.
+        let config: tokio_postgres::Config = url.parse().unwrap();
+        TcpStream::connect(("127.0.0.1", config.get_ports()[0])).await.is_ok()
+            && run(self.tool("psql").args([url, "-Xc", ""])).await.status.success()
     }
 
     fn copy_from(&self, port: u16) -> Command {
@@ -215,6 +292,19 @@ impl Drop for Server {
         self.process.iter().for_each(Process::wake);
         _ = self.tool("pg_ctl").args(["stop", "--mode=immediate"]).as_std_mut().output();
     }
+}
+
+/// Returns each folder and file under `root`, with a file's content. Parents come first.
+fn read_tree(root: &Path) -> Vec<(PathBuf, Option<Vec<u8>>)> {
+    let (mut tree, mut unread) = (Vec::new(), vec![root.to_owned()]);
+    while let Some(path) = unread.pop() {
+        let content = path.is_file().then(|| fs::read(&path).unwrap());
+        if content.is_none() {
+            unread.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
+        }
+        tree.push((path.strip_prefix(root).unwrap().to_owned(), content));
+    }
+    tree
 }
 
 pub fn url(ports: &[u16]) -> String {
