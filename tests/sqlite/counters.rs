@@ -9,6 +9,7 @@ use tower_coalesce::store::{Any, ErrorKind};
 use tower_coalesce::{Count, Timestamp};
 
 use crate::common::checks::{assert_fails, one};
+use crate::common::suite::stored::{self, Stored};
 use crate::common::suite::{Abilities, behaves};
 use crate::support::File;
 
@@ -21,14 +22,27 @@ async fn passes_the_shared_suite() {
     }
 }
 
+impl Stored for File {
+    const OVERFLOW: &str = "would overflow";
+
+    async fn get(&self, name: &str) -> i64 {
+        let sql = "SELECT last FROM counters WHERE name = ?1";
+        self.connect().query_row(sql, [name], |row| row.get(0)).unwrap()
+    }
+
+    async fn set(&self, counters: &[(&str, i64)]) {
+        for &counter in counters {
+            self.connect().execute("REPLACE INTO counters VALUES (?1, ?2)", counter).unwrap();
+        }
+    }
+}
+
 #[tokio::test]
-async fn opens_the_file_of_release_0_1_3() {
-    let file = File::missing();
-    fs::write(&file.path, include_bytes!("fixtures/0.1.3.db")).unwrap();
-    let store = file.store();
-    store.check().await.unwrap();
-    assert_eq!(one(&store).await.unwrap(), 1001);
-    assert_eq!(one(&store.sequence("заказы").unwrap()).await.unwrap(), (1 << 53) + 2);
+async fn stores_exact_names_and_numbers() {
+    let file = File::created().await;
+    let store = Any::from(file.store());
+    assert_eq!(stored::names_stay_text(&store, &file).await, [1; 5]);
+    stored::continues_from_its_number_and_never_wraps(&store, &file).await;
 }
 
 #[tokio::test]
@@ -63,7 +77,7 @@ async fn waiting_requests_of_all_sequences_share_a_commit() {
     let store = file.store();
     let tenants: Vec<_> = (0..100).map(|n| store.sequence(&n.to_string()).unwrap()).collect();
     try_join_all(tenants.iter().map(|tenant| tenant.create())).await.unwrap();
-    // With a rollback journal, bytes 24 to 27 of the file count its commits.
+    // With a rollback journal, each commit of a store adds two to bytes 24 to 27 of the file.
     let commits = || u32::from_be_bytes(fs::read(&file.path).unwrap()[24..28].try_into().unwrap());
 
     let (before, lock) = (commits(), file.lock());
@@ -74,7 +88,7 @@ async fn waiting_requests_of_all_sequences_share_a_commit() {
     drop(lock);
     assert_eq!(try_join_all(requests).await.unwrap(), [1; 100]);
     // The thread may have begun a transaction before the last request arrived.
-    assert!((1..=2).contains(&(commits() - before)));
+    assert!([2, 4].contains(&(commits() - before)));
 }
 
 #[tokio::test]
@@ -104,6 +118,20 @@ async fn bad_rows_fail_only_their_own_requests() {
     }));
     let (_, value, ()) = futures::join!(failures, one(&store), async { drop(lock) });
     assert_eq!(value.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn trigger_that_resets_the_row_fails_check_and_requests_and_is_undone() {
+    let file = File::foreign(
+        "CREATE TABLE counters (name text PRIMARY KEY, last bigint NOT NULL);
+         CREATE TRIGGER reset AFTER UPDATE ON counters WHEN new.last > old.last
+             BEGIN UPDATE counters SET last = 0; END;
+         INSERT INTO counters VALUES ('commits', 7)",
+    );
+    let store = file.store();
+    assert_fails(store.check().await, ErrorKind::BadCounter, "triggers");
+    assert_fails(one(&store).await, ErrorKind::BadCounter, "triggers");
+    assert_eq!(store.current().await.unwrap().get(), 7);
 }
 
 #[tokio::test]

@@ -1,14 +1,14 @@
 //! Real full and read-only file systems, which also stop root. Each test mounts a small `tmpfs` in
 //! a mount namespace of its own, and fails if the machine does not allow that.
 
-use std::fs;
+use std::{fs, io};
 
 use tokio::process::Command;
 use tower_coalesce::store::ErrorKind;
 
 use crate::common::checks::{assert_fails, one};
 use crate::common::{prints, until};
-use crate::support::{File, in_own_process, without_retries};
+use crate::support::{File, descriptors, in_own_process, without_retries};
 
 async fn on_small_disk(test: impl AsyncFnOnce(&File)) {
     in_own_process(&["unshare", "--map-root-user", "--mount"], async || {
@@ -30,28 +30,19 @@ async fn mount(file: &File, options: &str) {
 async fn full_disk_grants_nothing_until_it_has_space() {
     on_small_disk(async |file| {
         let store = without_retries(file.store());
-        file.store().create().await.unwrap();
-        until("the file is closed", async || file.files_in_directory() == 1).await;
+        store.create().await.unwrap();
         assert_eq!(one(&store).await.unwrap(), 1);
 
         let filler = file.with_suffix(".filler");
-        fs::write(&filler, vec![1; 1 << 20]).unwrap_err();
-        let mut last = 1;
-        // The first failure closes the connection, which may free the space of the log.
-        for _ in 0..3 {
-            let failure = loop {
-                _ = fs::write(&filler, vec![1; 1 << 20]);
-                match one(&store).await {
-                    Ok(value) => assert_eq!(value, last + 1),
-                    failure => break failure,
-                }
-                last += 1;
-            };
-            assert_fails(failure, ErrorKind::Unavailable, "the disk is full");
-        }
+        let full = fs::write(&filler, vec![1; 1 << 20]).unwrap_err();
+        assert_eq!(full.kind(), io::ErrorKind::StorageFull);
+        assert_fails(store.check().await, ErrorKind::Unavailable, "the disk is full");
+        assert_fails(one(&store).await, ErrorKind::Unavailable, "the disk is full");
+        assert_eq!(store.current().await.unwrap().get(), 1);
 
         fs::remove_file(filler).unwrap();
-        assert_eq!(one(&store).await.unwrap(), last + 1);
+        assert_eq!(file.files_in_directory(), 1);
+        assert_eq!(one(&store).await.unwrap(), 2);
         assert_eq!(file.query::<String>("PRAGMA integrity_check"), "ok");
     })
     .await;
@@ -72,7 +63,7 @@ async fn read_only_disk_is_refused_until_it_is_writable() {
             mount(file, "remount,rw").await;
             assert_eq!(one(&store).await.unwrap(), 1001);
             drop(store);
-            until("the file is closed", async || file.files_in_directory() == 1).await;
+            until("the file is closed", async || descriptors(file) == 0).await;
         }
     })
     .await;

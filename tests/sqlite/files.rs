@@ -7,7 +7,6 @@ use tower_coalesce::Timestamp;
 use tower_coalesce::store::{ErrorKind, Sqlite};
 
 use crate::common::checks::{assert_fails, fails_at_once, one};
-use crate::common::until;
 use crate::support::File;
 
 /// Asserts that every operation but `create` fails, and that `{}` alone shows the cause.
@@ -35,15 +34,6 @@ async fn only_create_makes_the_file_the_table_or_a_row() {
 }
 
 #[tokio::test]
-async fn journal_mode_changes_only_in_a_new_file() {
-    assert_eq!(File::created().await.query::<String>("PRAGMA journal_mode"), "wal");
-    let file = File::foreign("CREATE TABLE orders (id)");
-    file.store().create().await.unwrap();
-    assert_eq!(one(&file.store()).await.unwrap(), 1);
-    assert_eq!(file.query::<String>("PRAGMA journal_mode"), "delete");
-}
-
-#[tokio::test]
 async fn stores_can_create_one_file_at_once() {
     for _ in 0..10 {
         let file = File::missing();
@@ -67,7 +57,7 @@ async fn unusable_file_is_refused_and_unharmed() {
         let file = File::missing();
         fs::write(&file.path, &content).unwrap();
         assert_unusable(&file.store(), kind, cause).await;
-        assert!(file.store().create().await.is_err());
+        assert_fails(file.store().create().await, kind, cause);
         assert!(fs::read(&file.path).unwrap() == content && file.files_in_directory() == 1);
     }
 }
@@ -92,7 +82,6 @@ async fn directory_or_missing_directory_is_refused() {
 #[tokio::test]
 async fn file_without_write_permission_is_refused_until_it_has_it() {
     let file = File::created().await;
-    until("the file is closed", async || file.files_in_directory() == 1).await;
     let writable = fs::metadata(&file.path).unwrap().permissions();
     let mut read_only = writable.clone();
     read_only.set_readonly(true);

@@ -1,5 +1,7 @@
 //! A file that another connection has locked.
 
+use std::cell::Cell;
+use std::fs;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -35,11 +37,20 @@ async fn thousand_tenants_outlast_a_lock_that_ends_within_retry_for() {
         try_join_all(tenants.iter().map(|tenant| tenant.create())).await.unwrap();
 
         let (timeout, lock) = (Duration::from_millis(500), file.lock());
-        let calls =
-            tenants.into_iter().map(async |it| one(&it.timeout(timeout).retry_for(PATIENCE)).await);
-        let unlock = sleep(3 * timeout).map(|()| drop(lock));
+        let is_locked = Cell::new(true);
+        let calls = tenants.iter().map(async |tenant| {
+            let value = one(&tenant.clone().timeout(timeout).retry_for(PATIENCE)).await;
+            assert!(!is_locked.get(), "{value:?} came while the file was locked");
+            value
+        });
+        let unlock = sleep(3 * timeout).map(|()| {
+            is_locked.set(false);
+            drop(lock);
+        });
         let (values, ()) = futures::join!(try_join_all(calls), unlock);
-        assert!(values.unwrap().iter().all(|&value| value >= 1));
+        // An attempt that times out during its commit skips a value, so the values may exceed 1.
+        let stored = try_join_all(tenants.iter().map(|tenant| tenant.current())).await.unwrap();
+        assert_eq!(values.unwrap(), Vec::from_iter(stored.iter().map(|last| last.get())));
     }
 }
 
@@ -56,4 +67,25 @@ async fn cancelled_requests_are_discarded_while_the_file_is_locked() {
     // A store lets 32 cancelled attempts finish.
     let value = one(&store).await.unwrap();
     assert!(value <= 33, "{value}");
+}
+
+#[tokio::test]
+async fn long_reader_delays_commits_and_grows_no_file() {
+    let file = File::created().await;
+    let (store, reader) = (file.store(), file.connect());
+    let size = || fs::metadata(&file.path).unwrap().len();
+    let before = size();
+    reader.execute_batch("BEGIN").unwrap();
+    reader.query_row("SELECT last FROM counters", [], |_| Ok(())).unwrap();
+    assert_fails(
+        one(&without_retries(store.clone())).await,
+        ErrorKind::Unavailable,
+        "open transaction",
+    );
+
+    drop(reader);
+    for _ in 0..50 {
+        one(&store).await.unwrap();
+    }
+    assert_eq!((size(), file.files_in_directory()), (before, 1));
 }

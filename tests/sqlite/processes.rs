@@ -1,87 +1,35 @@
 //! Several processes on one file, and the store's thread.
 
 use std::fs;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream as StdStream;
-use std::process::Stdio;
-use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
-use tokio::sync::Mutex;
-use tower::{BoxError, Layer, ServiceExt, service_fn};
-use tower_coalesce::store::Sqlite;
-use tower_coalesce::{Coalesce, CoalesceLayer, Count, Range, Timestamp};
+use futures::future::{join_all, try_join_all};
+use tokio::time::{sleep, timeout};
+use tower_coalesce::store::ErrorKind;
 
-use crate::common::checks::one;
-use crate::common::{PATIENCE, Process, Traffic, until};
-use crate::support::{File, child_argument, in_own_process, this_test};
+use crate::client::{Client, DIED, flushing_in, killed_at, paused_at, serve_if_client};
+use crate::common::checks::{assert_fails, one};
+use crate::common::{PATIENCE, Traffic, until};
+use crate::support::{File, in_own_process, store_threads};
 
-/// A process with a store. It reads counts from a socket, and answers each with its first value.
-struct Client {
-    process: Process,
-    socket: Arc<Mutex<UnixStream>>,
+async fn each_kind_of_file() -> [File; 3] {
+    [File::created().await, File::of_application("delete").await, File::of_application("wal").await]
 }
 
-impl Client {
-    fn start(file: &File) -> Self {
-        let (process, socket) = spawn(file);
-        Self { process, socket: Arc::new(Mutex::new(socket)) }
-    }
-
-    async fn restart(&mut self, file: &File) {
-        let (process, socket) = spawn(file);
-        (self.process, *self.socket.lock().await) = (process, socket);
-    }
-
-    fn coalescer(&self) -> Coalesce {
-        let socket = self.socket.clone();
-        CoalesceLayer::new().layer(service_fn(move |count: Count| {
-            let socket = socket.clone();
-            async move {
-                let mut socket = socket.lock().await;
-                socket.write_u32(count.get()).await?;
-                let first = Timestamp::new(socket.read_u64().await?);
-                Ok::<_, BoxError>(Range::starting_at(first, count)?)
-            }
-        }))
-    }
-}
-
-fn spawn(file: &File) -> (Process, UnixStream) {
-    let (ours, theirs) = StdStream::pair().unwrap();
-    let mut command = this_test(&[], file.path.to_str().unwrap());
-    (Process::start(command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null())), register(ours))
-}
-
-fn register(socket: StdStream) -> UnixStream {
-    socket.set_nonblocking(true).unwrap();
-    UnixStream::from_std(socket).unwrap()
-}
-
-/// The body of a `Client`. It also loads the counter itself, so that it is killed during commits.
-async fn serve_parent(path: &str) {
-    let store = Sqlite::new(path, "commits").unwrap().retry_for(PATIENCE);
-    let load = store.clone();
-    tokio::spawn(async move { while one(&load).await.is_ok() {} });
-    let mut socket = register(std::io::stdin().as_fd().try_clone_to_owned().unwrap().into());
-    while let Ok(count) = socket.read_u32().await {
-        let range = store.clone().oneshot(Count::new(count).unwrap()).await.unwrap();
-        socket.write_u64(range.first().get()).await.unwrap();
-    }
+/// A client that also loads the counter itself, so that it is killed during commits.
+async fn busy_client(file: &File) -> Client {
+    let client = Client::start(&file.path);
+    client.ask("keep committing").await.unwrap();
+    client
 }
 
 #[tokio::test]
 async fn killed_and_frozen_processes_cause_no_repeated_or_stale_value() {
-    if let Some(path) = child_argument() {
-        return serve_parent(&path).await;
-    }
-    for file in [File::missing(), File::foreign("CREATE TABLE orders (id)")] {
-        file.store().create().await.unwrap();
-        let mut clients = [(); 3].map(|()| Client::start(&file));
-        let traffic = Traffic::start(&clients.each_ref().map(Client::coalescer));
-        // The last round kills them all, so that the file is recovered from its log alone.
+    serve_if_client().await;
+    for file in each_kind_of_file().await {
+        let mut clients = join_all([&file; 3].map(busy_client)).await;
+        let traffic = Traffic::start(&Vec::from_iter(clients.iter().map(Client::coalescer)));
         for victims in [0..1, 1..3, 0..3] {
             traffic.flows().await;
             clients[0].process.freeze().await;
@@ -89,20 +37,97 @@ async fn killed_and_frozen_processes_cause_no_repeated_or_stale_value() {
                 client.process.crash().await;
             }
             for client in &mut clients[victims] {
-                client.restart(&file).await;
+                client.replace(busy_client(&file).await).await;
             }
             clients[0].process.wake();
         }
         traffic.flows().await;
-        drop((traffic, clients));
+        drop(traffic);
+        join_all(clients.into_iter().map(|client| client.process.kill())).await;
         assert_eq!(file.query::<String>("PRAGMA integrity_check"), "ok");
     }
 }
 
-fn store_threads() -> usize {
-    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-    names.filter(|name| name.trim() == "coalesce-sqlite").count()
+#[tokio::test]
+async fn kill_at_any_step_of_a_commit_is_rolled_back_or_complete() {
+    serve_if_client().await;
+    let mut journals = 0;
+    for step in 1.. {
+        let file = File::created().await;
+        let Err(answer) = Client::under(&killed_at(step), &file.path).one().await else { break };
+        assert_eq!(answer, DIED);
+        // The journal's removal is the commit.
+        let expected = if file.with_suffix("-journal").exists() { 1..=1 } else { 1..=2 };
+        journals += usize::from(expected == (1..=1));
+        assert!(expected.contains(&one(&file.store()).await.unwrap()), "step {step}");
+        assert_eq!(file.files_in_directory(), 1);
+    }
+    assert!(journals > 0);
+}
+
+#[tokio::test]
+async fn copying_the_data_folder_has_no_effect() {
+    serve_if_client().await;
+    for file in each_kind_of_file().await {
+        let clients = join_all([&file; 2].map(busy_client)).await;
+        clients[0].ask("keep copying the folder").await.unwrap();
+        let traffic = Traffic::start(&Vec::from_iter(clients.iter().map(Client::coalescer)));
+        traffic.flows().await;
+        assert_eq!(traffic.errors(), 0);
+    }
+}
+
+/// One round takes longer than the default `retry_for`.
+#[tokio::test]
+async fn sixty_four_processes_take_turns_on_a_slow_disk() {
+    serve_if_client().await;
+    let file = File::created().await;
+    let clients = [(); 64].map(|()| Client::under(&flushing_in(40), &file.path));
+    try_join_all(clients.iter().map(|client| client.ask("ping"))).await.unwrap();
+
+    // After its first value, each process keeps competing with those that still wait.
+    let firsts = join_all(clients.iter().map(async |client| {
+        let first = client.one().await.unwrap();
+        client.ask("keep committing").await.unwrap();
+        first
+    }));
+    let firsts = firsts.await;
+    assert!(firsts.iter().all(|&first| first <= 2 * 64), "{firsts:?}");
+}
+
+#[tokio::test]
+async fn paused_process_makes_calls_fail_until_it_is_killed() {
+    serve_if_client().await;
+    for file in each_kind_of_file().await {
+        let mut paused = Client::under(&paused_at(1), &file.path);
+        paused.ask("keep committing").await.unwrap();
+        let status = format!("/proc/{}/status", paused.process.id());
+        until("it stops", async || fs::read_to_string(&status).unwrap().contains("(stopped)"))
+            .await;
+
+        // Writes by others to the same file must not look like progress.
+        let is_shared = fs::read(&file.path).unwrap().windows(6).any(|it| it == b"orders");
+        let other_writer = async {
+            loop {
+                if is_shared {
+                    let writer = fs::File::open(&file.path).unwrap();
+                    writer.set_modified(SystemTime::now()).unwrap();
+                }
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let store = file.store();
+        let impatient =
+            store.clone().timeout(Duration::from_millis(500)).retry_for(Duration::from_secs(1));
+        tokio::select! {
+            result = timeout(PATIENCE, one(&impatient)) => {
+                assert_fails(result.expect("it hangs"), ErrorKind::Unavailable, "a stopped process");
+            }
+            () = other_writer => {}
+        }
+        paused.process.crash().await;
+        assert_eq!(one(&store).await.unwrap(), 1);
+    }
 }
 
 #[tokio::test]
@@ -120,7 +145,7 @@ async fn one_thread_serves_all_clones_and_ends_with_the_last() {
         // It ends even while it waits for a lock, once the cancelled attempts are over.
         let _lock = file.lock();
         for clone in clones {
-            let clone = clone.timeout(std::time::Duration::from_millis(200));
+            let clone = clone.timeout(Duration::from_millis(200));
             assert!(one(&clone).now_or_never().is_none());
         }
         until("the thread ends", async || store_threads() == 0).await;

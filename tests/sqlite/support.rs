@@ -36,6 +36,21 @@ impl File {
         file
     }
 
+    /// An application's database in this journal mode, with the counter `commits`.
+    pub async fn of_application(journal_mode: &str) -> Self {
+        let file = Self::foreign("CREATE TABLE orders (id)");
+        file.query::<String>(&format!("PRAGMA journal_mode = {journal_mode}"));
+        file.store().create().await.unwrap();
+        file
+    }
+
+    /// A database that release 0.1.3 has closed. Its counter `commits` is at 1000.
+    pub fn of_release_0_1_3() -> Self {
+        let file = Self::missing();
+        fs::write(&file.path, include_bytes!("fixtures/0.1.3.db")).unwrap();
+        file
+    }
+
     /// A store with a connection of its own. A slow machine does not make it time out.
     pub fn store(&self) -> Sqlite {
         Sqlite::new(&self.path, "commits").unwrap().timeout(PATIENCE)
@@ -45,10 +60,10 @@ impl File {
         Connection::open(&self.path).unwrap()
     }
 
-    /// Holds the write lock until the result is dropped.
+    /// Holds the write lock until the result is dropped. Others can still read.
     pub fn lock(&self) -> Connection {
         let connection = self.connect();
-        connection.execute_batch("BEGIN EXCLUSIVE").unwrap();
+        connection.execute_batch("BEGIN IMMEDIATE").unwrap();
         connection
     }
 
@@ -65,9 +80,24 @@ impl File {
     }
 }
 
-/// Makes one attempt, which waits a second for a lock.
+/// Makes one attempt, which waits two seconds for a lock.
 pub fn without_retries(store: Sqlite) -> Sqlite {
     store.timeout(Duration::from_secs(2)).retry_for(Duration::ZERO)
+}
+
+/// Counts this process's descriptors of the file.
+#[cfg(target_os = "linux")]
+pub fn descriptors(file: &File) -> usize {
+    let path = file.path.canonicalize().unwrap();
+    let entries = fs::read_dir("/proc/self/fd").unwrap().flatten();
+    entries.filter(|entry| fs::read_link(entry.path()).is_ok_and(|target| target == path)).count()
+}
+
+#[cfg(target_os = "linux")]
+pub fn store_threads() -> usize {
+    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
+    names.filter(|name| name.trim() == "coalesce-sqlite").count()
 }
 
 const CHILD: &str = "SQLITE_TEST_CHILD";

@@ -1,12 +1,16 @@
-//! Says what SQLite's errors mean for a store.
+//! Says what the errors of SQLite and of the file system mean for a store.
 
-use rusqlite::ErrorCode;
+use std::io;
+
+use rusqlite::{ErrorCode, ffi};
 
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 
 pub(super) const READ_ONLY: &str = "the file is read-only; this user needs write access to the \
-    file, its -wal and -shm files, and its directory";
+    file, its directory, and any -journal, -wal or -shm file beside it";
+pub(super) const LOCKED: &str = "the file is locked by another connection; look for an open \
+    transaction, a stopped process, or a network file system";
 
 /// Only the failure of a single row is a [`Fault::Counter`].
 impl From<rusqlite::Error> for Failure {
@@ -14,16 +18,15 @@ impl From<rusqlite::Error> for Failure {
         use ErrorKind::{BadCounter, Config, Denied, NoCounter, Other};
         use Fault::{Counter, Locked, Permanent, Unavailable};
 
+        let code = error.sqlite_error().map(|cause| cause.extended_code);
         let (fault, what) = match error.sqlite_error_code() {
             Some(
                 ErrorCode::DatabaseBusy
                 | ErrorCode::DatabaseLocked
                 | ErrorCode::FileLockingProtocolFailed,
-            ) => (
-                Locked,
-                "the file is locked by another connection; look for an open write transaction or \
-                 a stopped process",
-            ),
+            ) => (Locked, LOCKED),
+            // SQLite opened the file for reading only, and then asked for a write lock.
+            _ if code == Some(ffi::SQLITE_IOERR_LOCK) => (Permanent(Denied), READ_ONLY),
             Some(ErrorCode::DiskFull) => (Unavailable, "the disk is full"),
             Some(ErrorCode::SystemIoFailure) => {
                 (Unavailable, "cannot read or write the file; the disk is full or failing")
@@ -31,7 +34,7 @@ impl From<rusqlite::Error> for Failure {
             Some(ErrorCode::ReadOnly) => (Permanent(Denied), READ_ONLY),
             Some(ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => (
                 Permanent(Denied),
-                "cannot open the file or its log; check that neither the file nor its directory \
+                "cannot open the file or its journal; check that neither the file nor its directory \
                  is read-only for this user",
             ),
             Some(ErrorCode::NotADatabase) => {
@@ -46,16 +49,30 @@ impl From<rusqlite::Error> for Failure {
                 Permanent(NoCounter),
                 "the file has no table `counters`; check the path, or call `create` to make it",
             ),
-            _ if error.to_string().starts_with("no such column") => {
+            _ if error.to_string().starts_with("no such column")
+                || error.to_string().starts_with("table counters has no column") =>
+            {
                 (Permanent(Config), "the table `counters` lacks the column `name` or `last`")
             }
             _ => (Permanent(Other), "a statement failed"),
         };
         let failure = Self::new(fault, what);
-        match error.sqlite_error().map(|cause| cause.extended_code) {
+        match code {
             // The error's own source would repeat its message.
             Some(code) => failure.because(format!("{error} (code {code})")),
             None => failure.because(error),
         }
     }
+}
+
+/// Classifies the failure of a call that the store makes to the file system itself.
+pub(super) fn file_system(error: io::Error) -> Failure {
+    let (fault, what) = match error.kind() {
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => (
+            Fault::Permanent(ErrorKind::Denied),
+            "this user needs read and write access to the file and its directory",
+        ),
+        _ => (Fault::Unavailable, "cannot open, read or lock the file"),
+    };
+    Failure::new(fault, what).because(error)
 }

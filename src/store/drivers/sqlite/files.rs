@@ -1,49 +1,35 @@
-//! Tells whether the files at a path are still those that a connection has open.
-//!
-//! This module must never open a database's files. On Unix, closing any descriptor of a file
-//! releases all the locks that the process holds on it, including SQLite's.
+//! What the file system says about a database file, without opening the file.
 
-use std::fs;
+use std::fs::{self, Metadata};
+use std::io;
 use std::path::{Path, PathBuf};
 
-/// A database file and its write-ahead log, as they were at one moment.
-pub(super) struct Files {
-    database: Entry,
-    /// The `-wal` and `-shm` files. They are missing in other journal modes.
-    log: [Entry; 2],
-}
+use super::errors::READ_ONLY;
+use crate::store::error::ErrorKind;
+use crate::store::failure::{Failure, Fault};
 
-impl Files {
-    pub(super) fn at(path: &Path) -> Self {
-        let log = ["-wal", "-shm"].map(|suffix| Entry::at(sibling(path, suffix)));
-        Self { database: Entry::at(path.to_owned()), log }
-    }
-
-    /// Also false once a log has appeared, because somebody changed the journal mode.
-    pub(super) fn are_in_place(&self) -> bool {
-        self.entries().all(Entry::is_in_place)
-    }
-
-    pub(super) fn any_was_removed(&self) -> bool {
-        self.entries().any(|entry| entry.id.is_some() && !entry.is_in_place())
-    }
-
-    pub(super) fn has_partial_log(&self) -> bool {
-        let [wal, shm] = &self.log;
-        wal.id.is_some() && shm.id.is_none()
-    }
-
-    pub(super) fn has_same_database(&self, other: &Self) -> bool {
-        self.database.id == other.database.id
-    }
-
-    pub(super) fn shares_log_with(&self, other: &Self) -> bool {
-        self.log.iter().zip(&other.log).any(|(a, b)| a.id.is_some() && a.id == b.id)
-    }
-
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.log.iter().chain([&self.database])
-    }
+/// Returns whether the file exists. Fails if it can be neither used nor created.
+pub(super) fn inspect(path: &Path, may_create: bool) -> Result<bool, Failure> {
+    let fail = |kind, what| Failure::new(Fault::Permanent(kind), what);
+    Err(match fs::metadata(path) {
+        Ok(file) if !file.is_file() => fail(ErrorKind::Config, "it is not a regular file"),
+        // SQLite would leave a read-only log beside it, which blocks writes later.
+        Ok(file) if file.permissions().readonly() => fail(ErrorKind::Denied, READ_ONLY),
+        Ok(_) => return Ok(true),
+        Err(error) => match error.kind() {
+            io::ErrorKind::NotFound if !may_create => fail(
+                ErrorKind::NoCounter,
+                "the file does not exist; check the path. `create` makes it, with the counter \
+                 at zero, so follow that with `raise_to` if the counter ever existed",
+            ),
+            io::ErrorKind::NotFound if path.parent().is_some_and(Path::is_dir) => return Ok(false),
+            io::ErrorKind::NotFound => fail(ErrorKind::Config, "its directory does not exist"),
+            io::ErrorKind::PermissionDenied => {
+                fail(ErrorKind::Denied, "this user may not enter its directory").because(error)
+            }
+            _ => fail(ErrorKind::Config, "the path cannot be used").because(error),
+        },
+    })
 }
 
 /// Appends `suffix` to the path. Like SQLite, it first follows symbolic links.
@@ -53,32 +39,33 @@ pub(super) fn sibling(path: &Path, suffix: &str) -> PathBuf {
     path.into()
 }
 
-struct Entry {
-    path: PathBuf,
-    id: Option<FileId>,
+/// Returns whether the file is mounted by itself. Only Linux is asked.
+pub(super) fn is_mount_point(real_path: &Path) -> bool {
+    let Ok(mounts) = fs::read("/proc/self/mountinfo") else { return false };
+    let mut path = real_path.to_string_lossy().into_owned();
+    for special in ['\\', ' ', '\t', '\n'] {
+        path = path.replace(special, &format!("\\{:03o}", u32::from(special)));
+    }
+    String::from_utf8_lossy(&mounts).lines().any(|mount| mount.split(' ').nth(4) == Some(&path))
 }
 
-impl Entry {
-    fn at(path: PathBuf) -> Self {
-        Self { id: file_id(&path), path }
+/// The facts that only Unix reports about a file.
+pub(super) struct Inode {
+    /// The device and the inode's number. No other file can get them while this file is open.
+    pub(super) id: (u64, u64),
+    pub(super) links: u64,
+}
+
+impl From<Metadata> for Inode {
+    #[cfg(unix)]
+    fn from(file: Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+        Self { id: (file.dev(), file.ino()), links: file.nlink() }
     }
 
-    fn is_in_place(&self) -> bool {
-        file_id(&self.path) == self.id
+    /// Windows does not let anybody delete or replace a file that SQLite has open.
+    #[cfg(not(unix))]
+    fn from(_: Metadata) -> Self {
+        Self { id: (0, 0), links: 1 }
     }
-}
-
-/// The device and the inode. No other file can get them while a connection has the file open.
-type FileId = (u64, u64);
-
-#[cfg(unix)]
-fn file_id(path: &Path) -> Option<FileId> {
-    use std::os::unix::fs::MetadataExt;
-    fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
-}
-
-/// Windows does not let anybody delete or replace a file that SQLite has open.
-#[cfg(not(unix))]
-fn file_id(path: &Path) -> Option<FileId> {
-    path.exists().then_some((0, 0))
 }

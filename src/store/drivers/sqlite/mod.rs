@@ -3,6 +3,13 @@ mod writer;
 
 mod database;
 
+mod journal;
+mod log;
+
+mod handle;
+mod status;
+
+mod connection;
 mod files;
 mod location;
 mod table;

@@ -32,7 +32,7 @@ pub(super) enum Operation {
         is_hybrid: bool,
     },
     Read,
-    /// Writes the row's own value back, which fails where a request would.
+    /// Advances the counter and undoes that, which fails where a request would.
     Check,
     Create,
     RaiseTo(i64),
@@ -49,58 +49,104 @@ pub(super) fn name(name: &str) -> Result<Arc<str>, Failure> {
     Ok(name.into())
 }
 
+/// Returns whether the table exists and can be read. Fails only if the file is locked.
+pub(super) fn is_readable(connection: &Connection) -> Result<bool, Failure> {
+    match connection.prepare(SELECT).and_then(|mut it| it.exists([""])).map_err(Failure::from) {
+        Err(failure) if failure.fault == Fault::Locked => Err(failure),
+        result => Ok(result.is_ok()),
+    }
+}
+
 /// Runs the requests in the connection's open transaction, and returns an outcome for each.
 ///
 /// A row that is missing or unusable fails only its own request. Any other failure fails them all.
+/// `refusal` says why the file is unsafe. The operations that repair a counter ignore it.
 pub(super) fn apply(
     connection: &Connection,
     requests: &[&Request],
+    refusal: Option<Failure>,
 ) -> Result<Vec<Outcome>, Failure> {
     if requests.iter().any(|request| request.operation == Operation::Create) {
         connection.execute_batch(CREATE)?;
     }
-    let (select, update) = (connection.prepare(SELECT)?, connection.prepare(UPDATE)?);
-    let mut table = Table { connection, select, update };
-    let apply = |request: &&Request| match table.apply(request) {
-        // A trigger can roll back the whole transaction, which returns to autocommit mode.
-        Err(failure)
-            if !matches!(failure.fault, Fault::Counter(_)) || connection.is_autocommit() =>
-        {
-            Err(failure)
-        }
-        outcome => Ok(outcome),
+    let mut table = Table {
+        connection,
+        refusal,
+        select: connection.prepare(SELECT)?,
+        update: connection.prepare(UPDATE)?,
+        savepoint: connection.prepare("SAVEPOINT request")?,
+        release: connection.prepare("RELEASE request")?,
     };
-    requests.iter().map(apply).collect()
+    requests.iter().map(|request| table.isolate(request)).collect()
 }
 
 struct Table<'a> {
     connection: &'a Connection,
+    refusal: Option<Failure>,
     select: Statement<'a>,
     update: Statement<'a>,
+    savepoint: Statement<'a>,
+    release: Statement<'a>,
 }
 
 impl Table<'_> {
-    fn apply(&mut self, Request { name, operation }: &Request) -> Outcome {
+    /// Runs a request, and undoes it if it fails. An error of this function ends the transaction.
+    fn isolate(&mut self, request: &Request) -> Result<Outcome, Failure> {
+        self.savepoint.execute([])?;
+        let outcome = match self.run(request) {
+            // A trigger can roll back the whole transaction, which returns to autocommit mode.
+            Err(failure)
+                if !matches!(failure.fault, Fault::Counter(_))
+                    || self.connection.is_autocommit() =>
+            {
+                return Err(failure);
+            }
+            outcome => outcome,
+        };
+        if outcome.is_err() || request.operation == Operation::Check {
+            // The commit still writes the pages that were touched, so it fails on a full disk.
+            self.connection.execute_batch("ROLLBACK TO request")?;
+        }
+        self.release.execute([])?;
+        Ok(outcome)
+    }
+
+    fn run(&mut self, Request { name, operation }: &Request) -> Outcome {
         let name = &**name;
-        if *operation == Operation::Create {
-            self.connection.execute(INSERT, [name])?;
+        match (operation, &self.refusal) {
+            (Operation::Advance { .. } | Operation::Check, Some(refusal)) => {
+                return Err(refusal.clone());
+            }
+            (Operation::Create, _) => _ = self.connection.execute(INSERT, [name])?,
+            _ => {}
         }
         let last = self.read(name)?;
-        let (last, count) = match *operation {
-            Operation::Read | Operation::Create => return range(name, last, Count::ONE),
-            Operation::Check => (last, Count::ONE),
-            Operation::RaiseTo(value) => (last.max(value), Count::ONE),
+        match *operation {
+            Operation::Read | Operation::Create => range(name, last, Count::ONE),
+            Operation::Check => {
+                self.advance(name, last, Count::ONE)?;
+                range(name, last, Count::ONE)
+            }
+            Operation::RaiseTo(value) => self.write(name, last.max(value), Count::ONE),
             Operation::Advance { count, is_hybrid } => {
                 let (last, count) =
                     if is_hybrid { follow_clock(last, count) } else { (last, count) };
-                let last = last.checked_add(count.get().into());
-                (last.ok_or_else(|| bad_counter(name, "would overflow"))?, count)
+                self.advance(name, last, count)
             }
-        };
-        match self.update.execute((name, last))? {
-            1 => range(name, last, count),
-            _ => Err(bad_counter(name, "was not updated; check the table's triggers")),
         }
+    }
+
+    fn advance(&mut self, name: &str, last: i64, count: Count) -> Outcome {
+        let last = last.checked_add(count.get().into());
+        self.write(name, last.ok_or_else(|| bad_counter(name, "would overflow"))?, count)
+    }
+
+    /// Stores `last`, and reads it back, because a trigger can skip the update or overwrite it.
+    fn write(&mut self, name: &str, last: i64, count: Count) -> Outcome {
+        if self.update.execute((name, last))? != 1 || self.read(name)? != last {
+            return Err(bad_counter(name, "was not updated; check the table's triggers"));
+        }
+        range(name, last, count)
     }
 
     fn read(&mut self, name: &str) -> Result<i64, Failure> {

@@ -1,12 +1,17 @@
 //! The thread that owns the connection, and the queue that leads to it.
 
 use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{iter, thread};
+use std::{iter, mem, thread};
 
 use tokio::sync::{mpsc, oneshot};
+use tokio::time;
 
-use super::database::{Database, LOCK_POLL};
+use super::connection::LOCK_POLL;
+use super::database::Database;
+use super::status::Status;
 use super::table::{Operation, Outcome, Request};
 use crate::store::failure::{Failure, Fault};
 use crate::util::sync::Mutex;
@@ -15,39 +20,52 @@ use crate::util::sync::Mutex;
 /// requests cannot pile up even while the thread is stuck on the disk.
 const MAX_JOBS: usize = 4096;
 
-/// How long the thread may commit without a pause. SQLite's lock has no queue, so other processes
-/// get the lock only if they try while it is free.
-const TURN: Duration = Duration::from_millis(100);
+/// How long the thread may commit without a pause. A thread that unlocks and locks again at once
+/// overtakes the stores that are waiting, and applications get SQLite's lock only while it is free.
+const LONGEST_STREAK: Duration = Duration::from_millis(100);
 const PAUSE: Duration = LOCK_POLL.saturating_mul(2);
 
 /// The handle of the thread. Dropping it closes the queue, which ends the thread.
 pub(super) struct Writer {
     path: PathBuf,
+    status: Arc<Status>,
     queue: Mutex<Option<mpsc::Sender<Job>>>,
 }
 
 struct Job {
     request: Request,
     reply: oneshot::Sender<Outcome>,
-    submitted: Instant,
-    lock_timeout: Duration,
 }
 
 impl Writer {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, queue: Mutex::new(None) }
+        Self { path, status: Arc::default(), queue: Mutex::new(None) }
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Runs a request. If the file is locked, it waits for about `lock_timeout`.
-    pub(super) async fn submit(&self, request: Request, lock_timeout: Duration) -> Outcome {
+    /// Runs a request. `timeout` restarts whenever another store commits, so a request does not
+    /// fail just because many processes are ahead of it.
+    pub(super) async fn submit(&self, request: Request, timeout: Duration) -> Outcome {
+        let mut outcome = pin!(self.send(request));
+        let mut time_left = timeout;
+        loop {
+            if let Ok(outcome) = time::timeout(time_left, &mut outcome).await {
+                return outcome;
+            }
+            match self.status.since_last_commit(&self.path) {
+                Some(elapsed) if elapsed < timeout => time_left = timeout - elapsed,
+                _ => return Err(self.status.timed_out(timeout)),
+            }
+        }
+    }
+
+    async fn send(&self, request: Request) -> Outcome {
         let (reply, outcome) = oneshot::channel();
-        let job = Job { request, reply, submitted: Instant::now(), lock_timeout };
         // A job that cannot be sent is dropped, which the next line reports.
-        _ = self.queue()?.send(job).await;
+        _ = self.queue()?.send(Job { request, reply }).await;
         outcome.await.map_err(|_| Failure::new(Fault::Unavailable, "its thread panicked"))?
     }
 
@@ -58,64 +76,83 @@ impl Writer {
             return Ok(sender.clone());
         }
         let (sender, receiver) = mpsc::channel(MAX_JOBS);
-        let database = Database::new(self.path.clone());
+        let status = self.status.clone();
+        let database = Database::new(self.path.clone(), status.clone());
         let thread = thread::Builder::new().name("coalesce-sqlite".into());
-        thread.spawn(move || serve(database, receiver)).map_err(|error| {
+        thread.spawn(move || serve(database, receiver, &status)).map_err(|error| {
             Failure::new(Fault::Unavailable, "cannot start a thread").because(error)
         })?;
         Ok(queue.insert(sender).clone())
     }
 }
 
-fn serve(mut database: Database, mut queue: mpsc::Receiver<Job>) {
+fn serve(mut database: Database, mut queue: mpsc::Receiver<Job>, status: &Status) {
     // Between rounds, these are the jobs that found the file locked.
     let mut jobs = Vec::new();
-    let (mut turn_began, mut round_ended) = (Instant::now(), Instant::now());
+    let (mut streak_began, mut round_ended) = (Instant::now(), Instant::now());
     loop {
         if jobs.is_empty() {
             let Some(job) = queue.blocking_recv() else { return };
             jobs.push(job);
         }
         if round_ended.elapsed() >= PAUSE {
-            turn_began = Instant::now();
-        } else if turn_began.elapsed() >= TURN {
+            streak_began = Instant::now();
+        } else if streak_began.elapsed() >= LONGEST_STREAK {
             thread::sleep(PAUSE);
-            turn_began = Instant::now();
+            streak_began = Instant::now();
         }
-        let capacity = MAX_JOBS - jobs.len();
-        jobs.extend(iter::from_fn(|| queue.try_recv().ok()).take(capacity));
-        jobs.retain(|job| !job.reply.is_closed());
-
-        // Reads need no write lock, so they are served even while somebody else holds it.
-        let (reads, writes) =
-            jobs.drain(..).partition(|it| it.request.operation == Operation::Read);
-        for batch in [reads, writes] {
-            run(&mut database, batch, &mut jobs);
+        let locked = round(&mut database, &mut queue, &mut jobs);
+        if locked.is_some() {
+            thread::sleep(LOCK_POLL);
         }
+        status.set_locked(locked);
         round_ended = Instant::now();
     }
 }
 
-/// Runs one transaction and sends its replies. Jobs that may still wait for the lock go to `again`.
-fn run(database: &mut Database, batch: Vec<Job>, again: &mut Vec<Job>) {
-    if batch.is_empty() {
-        return;
-    }
-    let requests: Vec<_> = batch.iter().map(|job| &job.request).collect();
-    match database.transact(&requests) {
-        Ok(outcomes) => {
-            for (job, outcome) in batch.into_iter().zip(outcomes) {
-                _ = job.reply.send(outcome);
-            }
-        }
+/// Takes a turn, and answers the jobs. If SQLite's lock is taken, it keeps them and says why.
+fn round(
+    database: &mut Database,
+    queue: &mut mpsc::Receiver<Job>,
+    jobs: &mut Vec<Job>,
+) -> Option<Failure> {
+    collect(queue, jobs);
+    let may_create = jobs.iter().any(|job| job.request.operation == Operation::Create);
+    let mut turn = match database.turn(may_create) {
+        Ok(turn) => turn,
         Err(failure) => {
-            for job in batch {
-                if failure.fault == Fault::Locked && job.submitted.elapsed() < job.lock_timeout {
-                    again.push(job);
-                } else {
-                    _ = job.reply.send(Err(failure.clone()));
-                }
-            }
+            answer(mem::take(jobs), iter::repeat(Err(failure)));
+            return None;
         }
+    };
+    collect(queue, jobs);
+
+    // Reads need no write lock, so they are served even while an application has reserved it.
+    let (reads, writes): (Vec<_>, _) =
+        jobs.drain(..).partition(|job| job.request.operation == Operation::Read);
+    let mut locked = None;
+    for batch in [reads, writes].into_iter().filter(|batch| !batch.is_empty()) {
+        match turn.transact(&Vec::from_iter(batch.iter().map(|job| &job.request))) {
+            Ok(outcomes) => answer(batch, outcomes),
+            Err(failure) if failure.fault == Fault::Locked => {
+                jobs.extend(batch);
+                locked = Some(failure);
+            }
+            Err(failure) => answer(batch, iter::repeat(Err(failure))),
+        }
+    }
+    locked
+}
+
+/// Adds the jobs that are in the queue, and drops those that were cancelled.
+fn collect(queue: &mut mpsc::Receiver<Job>, jobs: &mut Vec<Job>) {
+    let capacity = MAX_JOBS - jobs.len();
+    jobs.extend(iter::from_fn(|| queue.try_recv().ok()).take(capacity));
+    jobs.retain(|job| !job.reply.is_closed());
+}
+
+fn answer(jobs: Vec<Job>, outcomes: impl IntoIterator<Item = Outcome>) {
+    for (job, outcome) in jobs.into_iter().zip(outcomes) {
+        _ = job.reply.send(outcome);
     }
 }
