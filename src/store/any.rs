@@ -66,7 +66,7 @@ impl Any {
             }};
         }
         let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
-        let has_pairs = url.split_once('=').is_some_and(|(name, _)| url::is_name(name.trim()));
+        let has_pairs = url::starts_with_pair(url.trim());
         let why = match &*scheme.to_ascii_lowercase() {
             _ if has_pairs => with_feature!("postgres", super::Postgres::new(url, name)),
             "memory" if rest.chars().all(|c| c == '/') => {

@@ -20,7 +20,7 @@ fn bad_urls_show_the_right_form_and_no_secret() {
         ("127.0.0.1:2379", "http://HOST:PORT"),
         ("pd://127.0.0.1:2379", "http://HOST:PORT"),
         ("http://127.0.0.1:2379/pd/api/v1", "without a path"),
-        ("http://127.0.0.1:2379?password=hunter2", "no query"),
+        ("http://127.0.0.1:2379?password=hunter2", "`password` is unknown"),
         ("http://root:hunter2@127.0.0.1:2379", "cannot hold credentials"),
         #[cfg(feature = "tls")]
         ("https://127.0.0.1:1,http://127.0.0.1:2", "all with https://"),

@@ -28,8 +28,8 @@ fn bad_urls_paths_and_names_are_refused() {
         ("sqlite:file::memory:", "`memory:`"),
         ("sqlite:a?mode=memory", "`memory:`"),
         ("sqlite://", "the path is empty"),
-        ("sqlite:a?mode=ro", "only parameters"),
-        ("sqlite:a?password=hunter2", "only parameters"),
+        ("sqlite:a?mode=ro", "`mode` must be rw"),
+        ("sqlite:a?password=hunter2", "`password` is unknown"),
         ("sqlite://app:hunter2@host/a", "no login"),
         ("sqlite:a%00", "NUL"),
     ] {

@@ -6,7 +6,7 @@ use hyper::header::HeaderValue;
 use crate::store::failure::Failure;
 use crate::store::remote::net::Address;
 use crate::store::remote::net::tls::Tls;
-use crate::store::remote::url::{self, Url};
+use crate::store::remote::url::{self, Options, Parameters, Rule, Url};
 
 pub(crate) const FORM: &str = "each must start with http:// or https://, as in http://HOST:PORT";
 
@@ -17,6 +17,8 @@ pub(crate) struct Base {
     pub(crate) is_tls: bool,
     /// Empty, or with a slash at the start and none at the end.
     pub(crate) path: String,
+    /// Those of this URL alone.
+    pub(crate) options: Options,
 }
 
 /// Parses URLs, each of which may be a list. `login` names the setting that takes credentials.
@@ -26,7 +28,7 @@ pub(crate) fn nodes(
 ) -> Result<Vec<(Address, Base)>, Failure> {
     let mut nodes = Vec::new();
     for urls in urls {
-        for url in url::list(urls.as_ref()) {
+        for url in url::list(url::unquote(urls.as_ref())?) {
             nodes.push(node(url, login)?);
         }
     }
@@ -48,8 +50,8 @@ pub(crate) fn server(url: &Url<'_>) -> Result<(Address, Base), Failure> {
         "https" => (true, 443),
         _ => return Err(Failure::bad_url(FORM)),
     };
-    if !url.query.is_empty() || url.location.contains('#') {
-        return Err(Failure::bad_url("it must have no query or fragment, as in http://HOST:PORT"));
+    if url.location.contains('#') {
+        return Err(Failure::bad_url("it must have no fragment, as in http://HOST:PORT"));
     }
     let uri = format!("http://{}", url.location).parse::<Uri>().ok();
     let parts = uri.as_ref().and_then(|uri| Some((uri.authority()?, uri.path())));
@@ -61,10 +63,12 @@ pub(crate) fn server(url: &Url<'_>) -> Result<(Address, Base), Failure> {
         // `Uri` treats an invalid port as a missing port.
         None => return Err(Failure::bad_url("its port is not valid")),
     };
+    let rule = |name: &str| (name == "assume_safe").then_some(Rule::FLAG);
+    let options = Parameters::from_query(url.query, rule)?.options()?;
     if is_tls {
         Tls::require()?;
     }
     let host = authority.as_str().try_into().map_err(|_| Failure::bad_url(FORM))?;
-    let base = Base { host, is_tls, path: path.trim_end_matches('/').to_owned() };
+    let base = Base { host, is_tls, path: path.trim_end_matches('/').to_owned(), options };
     Ok((Address::tcp(authority.host(), port)?, base))
 }

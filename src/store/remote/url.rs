@@ -1,5 +1,8 @@
 //! A lenient URL parser. It separates the credentials first, so that they reach no error message.
 
+mod parameters;
+
+pub(crate) use self::parameters::{Options, Parameters, Rule};
 use crate::store::failure::Failure;
 
 /// Text that precedes a secret in the connection strings of common clients.
@@ -28,7 +31,7 @@ impl<'a> Url<'a> {
         let scheme = scheme(text).ok_or_else(|| Failure::bad_url(form))?;
         let rest = &text.trim()[scheme.len() + "://".len()..];
         // An `@` in the query does not end a password. Only `?name=` is certain to start the query.
-        let query_at = rest.match_indices('?').find(|(at, _)| is_query(&rest[at + 1..]));
+        let query_at = rest.match_indices('?').find(|(at, _)| starts_with_pair(&rest[at + 1..]));
         let (credentials, rest) = match rest[..query_at.map_or(rest.len(), |(at, _)| at)].rfind('@')
         {
             Some(at) if !rest.starts_with('/') => (&rest[..at], &rest[at + 1..]),
@@ -38,7 +41,8 @@ impl<'a> Url<'a> {
         if credentials.split_once('@').is_some_and(|(_, between)| between.contains('/')) {
             return Err(Failure::bad_url("write an @ in the password or the path as %40"));
         }
-        if is_server_with_parameters(credentials) {
+        // In `db&password=a?b`, the query is the end of a password.
+        if is_server_with_parameters(credentials) || holds_secret(location) && !query.is_empty() {
             return Err(Failure::bad_url(
                 "start its parameters with ?NAME=, and percent-encode the password",
             ));
@@ -50,11 +54,35 @@ impl<'a> Url<'a> {
         let scheme = scheme.to_ascii_lowercase();
         Ok(Self { scheme, user, password, has_colon, location, query })
     }
+}
 
-    pub(crate) fn parameters(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let pairs = self.query.split('&').filter(|pair| !pair.is_empty());
-        pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+/// Removes the spaces and quotes that an env file leaves, and refuses a line of such a file.
+pub(crate) fn unquote(text: &str) -> Result<&str, Failure> {
+    let text = text.trim();
+    let inner = ['"', '\''].iter().find_map(|&it| text.strip_prefix(it)?.strip_suffix(it));
+    let text = inner.unwrap_or(text).trim();
+    let is_variable = |name: &str| is_name(name) && !name.contains(char::is_lowercase);
+    match text.trim_start_matches("export ").split_once('=') {
+        Some((name, url)) if is_variable(name.trim()) && url.contains(':') => Err(
+            Failure::bad_url("it starts with the name of a variable; give only what follows the ="),
+        ),
+        _ if text.starts_with('$') => {
+            Err(Failure::bad_url("it is a variable that was not expanded"))
+        }
+        _ => Ok(text),
     }
+}
+
+/// Splits `HOST[:PORT][,HOST…]`, where an IPv6 address is in brackets. A host may be empty.
+pub(crate) fn servers(text: &str, default_port: u16) -> Option<Vec<(&str, u16)>> {
+    let servers = text.split(',').map(str::trim).map(|text| {
+        let (host, port) = match text.strip_prefix('[') {
+            Some(text) => text.split_once("]:").or_else(|| Some((text.strip_suffix(']')?, "")))?,
+            None => text.split_once(':').unwrap_or((text, "")),
+        };
+        Some((host, if port.is_empty() { default_port } else { port.parse().ok()? }))
+    });
+    servers.collect()
 }
 
 /// Splits `a://b,a://c` into its URLs. Other commas may separate hosts, or belong to a password.
@@ -73,7 +101,16 @@ pub(crate) fn list(text: &str) -> Vec<&str> {
 
 pub(crate) fn scheme(text: &str) -> Option<&str> {
     let (scheme, _) = text.trim().split_once("://")?;
-    scheme.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'+').then_some(scheme)
+    let name = strip_prefix(scheme, "jdbc:");
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c)).then_some(scheme)
+}
+
+/// Removes `prefix`, in any case, if `text` starts with it.
+pub(crate) fn strip_prefix<'a>(text: &'a str, prefix: &str) -> &'a str {
+    match text.split_at_checked(prefix.len()) {
+        Some((start, rest)) if start.eq_ignore_ascii_case(prefix) => rest,
+        _ => text,
+    }
 }
 
 /// Returns whether `text` contains a password or a whole URL, as it can after a mistyped separator.
@@ -92,8 +129,13 @@ pub(crate) fn is_mangled_path(path: &str) -> bool {
 }
 
 /// Returns whether `text` can be the name of a parameter.
-pub(crate) fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.[]".contains(c))
+}
+
+/// Returns whether `text` starts with `NAME=`.
+pub(crate) fn starts_with_pair(text: &str) -> bool {
+    text.split_once('=').is_some_and(|(name, _)| is_name(name.trim_end()))
 }
 
 /// Detects `host:1/db&password=a@b`, in which the `@` is part of a password and `b` is not a host.
@@ -104,11 +146,6 @@ fn is_server_with_parameters(credentials: &str) -> bool {
     })
 }
 
-fn is_query(text: &str) -> bool {
-    text.split_once('=').is_some_and(|(name, _)| is_name(name))
-}
-
-#[cfg(any(feature = "etcd", feature = "postgres", feature = "redis", feature = "sqlite"))]
 pub(crate) fn decode(text: &str) -> Result<String, Failure> {
     let text = percent_encoding::percent_decode_str(text).decode_utf8();
     Ok(text.map_err(|_| Failure::bad_url("write a % as %25"))?.into_owned())

@@ -1,5 +1,6 @@
 //! What each store makes of the text that it is built from.
 
+mod parameters;
 mod postgres;
 mod redis;
 mod secrets;
@@ -7,6 +8,8 @@ mod secrets;
 use std::fmt::Debug;
 use std::time::Duration;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
 use tower_coalesce::store::{Error, ErrorKind, Etcd, Postgres, Redis, TimeLock};
 
 use crate::common::DeadPort;
@@ -21,6 +24,31 @@ fn refused(result: Result<impl Debug, Error>, cause: &str) {
 fn has_nodes(result: Result<impl Debug, Error>, nodes: &[&str]) {
     let shown = format!("{:?}", result.unwrap());
     assert!(shown.contains(&format!("nodes: {nodes:?}")) && !shown.contains(PASSWORD), "{shown}");
+}
+
+/// Starts a server that refuses each login as PostgreSQL does, with the message that `message` makes
+/// of the client's first packet. Returns the port.
+async fn refusing_postgres(
+    code: &'static str,
+    message: impl Fn(&[u8]) -> String + Send + 'static,
+) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut buffer = [0; 4096];
+            let mut read = client.read(&mut buffer).await.unwrap();
+            // A request for TLS.
+            if read == 8 {
+                client.write_all(b"N").await.unwrap();
+                read = client.read(&mut buffer).await.unwrap();
+            }
+            let fields = format!("SFATAL\0VFATAL\0C{code}\0M{}\0\0", message(&buffer[..read]));
+            let length = u32::try_from(fields.len() + 4).unwrap().to_be_bytes();
+            _ = client.write_all(&[b"E", &length[..], fields.as_bytes()].concat()).await;
+        }
+    });
+    port
 }
 
 #[test]
@@ -40,7 +68,7 @@ fn bad_http_url_is_refused_with_the_right_form() {
         ("ftp://root:hunter2@a:1", "http://HOST:PORT"),
         ("http://a:1,b:2", "http://HOST:PORT"),
         ("http://", "http://HOST:PORT"),
-        ("http://a:1/?token=hunter2", "no query"),
+        ("http://a:1/#token=hunter2", "no fragment"),
         ("http://a:99999", "port"),
         ("http://root:hunter2", "port"),
     ] {
@@ -78,9 +106,11 @@ fn bad_redis_url_is_refused_with_the_right_form() {
         ("redis://:x@hunter2/y@a", "%40"),
         ("redis://:hunter2%ff@a", "%25"),
         ("redis://hunter2@a", "no password"),
-        ("redis://a?password=hunter2", "`password` would be ignored"),
-        ("redis://a?ssl=true", "`ssl` would be ignored"),
-        ("redis://a?v2&tls=1", "`tls` would be ignored"),
+        ("redis://a?ssl=true", "`ssl` is not supported; for TLS, write rediss"),
+        ("redis://a?tls=1", "`tls` is not supported"),
+        ("rediss://a?ssl=false", "`ssl` must be true"),
+        ("rediss://a?ssl_cert_reqs=none", "`ssl_cert_reqs` must be required"),
+        ("rediss://a?ssl_ca_certs=ca.pem", "`ssl_ca_certs` is not supported; use `Tls`"),
         ("rediss://:hunter2@a/#insecure", "#insecure is not supported"),
         ("redis://a:1,b:2", "one server"),
         ("redis://a,redis://:hunter2@b", "one server"),
@@ -101,8 +131,8 @@ fn bad_postgres_url_is_refused_with_the_right_form() {
         ("host=a password=x hunter2", "postgres://USER"),
         ("host=a password='hunter2", "postgres://USER"),
         ("host=a,b,c port=1,2", "differ in length"),
-        ("postgres://u:hunter2@a?sslmod=require", "unknown option `sslmod`"),
-        ("postgres://u:hunter2@a?sslmode=on", "sslmode must be"),
+        ("postgres://u:hunter2@a?sslmod=require", "`sslmod` is unknown"),
+        ("postgres://u:hunter2@a?sslmode=on", "`sslmode` must be"),
     ] {
         refused(Postgres::new(url, "k"), cause);
     }

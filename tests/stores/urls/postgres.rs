@@ -1,9 +1,12 @@
 //! Connection strings, compared with how libpq reads them.
 
-use tower_coalesce::store::Postgres;
+use std::time::Duration;
 
-use super::{has_nodes, refused};
-use crate::common::checks::one;
+use tower_coalesce::store::{ErrorKind, Postgres};
+
+use super::{has_nodes, refused, refusing_postgres};
+use crate::common::PATIENCE;
+use crate::common::checks::{assert_fails, one};
 use crate::common::postgres::Server;
 
 #[test]
@@ -19,10 +22,7 @@ fn server_that_libpq_would_override_is_refused() {
         ("host=a,b port=1 port=2", "port"),
         ("hostaddr=127.0.0.1 hostaddr=127.0.0.2", "hostaddr"),
     ] {
-        let name = format!("two values for `{name}`");
-        for cause in [&name, "HOST:PORT,HOST:PORT/DATABASE", "on the first server"] {
-            refused(Postgres::new(url, "k"), cause);
-        }
+        refused(Postgres::new(url, "k"), &format!("two values for `{name}`"));
     }
 }
 
@@ -32,7 +32,7 @@ fn server_that_is_repeated_identically_counts_once() {
         "postgres://a/db?host=a",
         "postgres://a/db?host=a&port=5432",
         "postgres://:5432/db?host=a",
-        "host=a port='' host=a port=5432 hostaddr=''",
+        "host=a port='' host=a hostaddr=''",
     ] {
         has_nodes(Postgres::new(url, "k"), &["a:5432"]);
     }
@@ -48,17 +48,22 @@ fn parameter_that_cannot_be_honoured_is_refused_by_name() {
         ("passfile=/pgpass", "`passfile` is not supported"),
         ("sslcrl=/crl", "`sslcrl` is not supported"),
         ("sslpassword=hunter2", "`sslpassword` is not supported"),
-        ("schema=app", "`Postgres::table`"),
-        ("currentSchema=app", "`Postgres::table`"),
-        ("database=other", "unknown option `database`"),
-        ("gssencmode=require", "gssencmode must be disable or prefer"),
-        ("target_session_attrs=standby", "target_session_attrs must be"),
-        ("ssl_min_protocol_version=TLSv1.3", "ssl_min_protocol_version must be"),
-        ("replication=database", "replication must be"),
-        ("sslmode=", "sslmode must be"),
+        ("search_path=app,public", "must name only the counter's schema"),
+        ("currentSchema=$user", "must name only the counter's schema"),
+        ("schema=app&search_path=other", "must name only the counter's schema"),
+        ("schema=app&schema=other", "two values for `schema`"),
+        ("schema=app?hybrid=true", "`schema` runs on"),
+        ("application_name=app?hybrid=true", "`application_name` runs on"),
+        ("ssl-mode=on", "`ssl-mode` must be"),
+        ("sslaccept=accept_invalid_certs", "`sslaccept` must be strict"),
+        ("gssencmode=require", "`gssencmode` must be disable or prefer"),
+        ("target_session_attrs=standby", "`target_session_attrs` must be"),
+        ("ssl_min_protocol_version=TLSv1.3", "`ssl_min_protocol_version` must be"),
+        ("replication=database", "`replication` must be"),
+        ("sslmode=", "`sslmode` must be"),
         ("hostaddr=b", "`hostaddr` must be an IP address"),
         ("user=a%00b", "`user` holds a NUL"),
-        ("connect_timeout=5;dbname=other", "`connect_timeout` must be a number"),
+        ("connect_timeout=5;dbname=other", "`connect_timeout` runs on"),
         ("pgbouncer=true?dbname=other", "`pgbouncer` runs on"),
     ] {
         refused(Postgres::new(&format!("postgres://u:hunter2@a/db?{query}"), "k"), cause);
@@ -103,5 +108,19 @@ async fn store_advances_the_row_that_psql_reads() {
         let value = one(&Postgres::new(url, "orders").expect(url)).await.expect(url);
         let last = server.sql_at(url, "SELECT last FROM counters").await;
         assert_eq!(value.to_string(), last, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn full_pooler_is_a_transient_failure() {
+    for (message, kind) in [
+        ("Max client connections reached", ErrorKind::Unavailable),
+        ("(EMAXCONNSESSION) max clients reached in session mode", ErrorKind::Unavailable),
+        ("(ECHECKOUTTIMEOUT) unable to check out connection from the pool", ErrorKind::Unavailable),
+        ("Tenant or user not found", ErrorKind::Config),
+    ] {
+        let port = refusing_postgres("XX000", move |_| message.to_owned()).await;
+        let store = Postgres::new(&format!("postgres://app@127.0.0.1:{port}"), "k").unwrap();
+        assert_fails(one(&store.timeout(PATIENCE).retry_for(Duration::ZERO)).await, kind, message);
     }
 }

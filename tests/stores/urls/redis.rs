@@ -1,47 +1,36 @@
 //! The parts of a Redis URL that other clients read.
 
+use tower_coalesce::Timestamp;
 use tower_coalesce::store::{Any, Redis};
 
 use super::{has_nodes, refused};
 use crate::common::checks::{PASSWORD, one};
-use crate::common::redis::Site;
+use crate::common::redis::{DURABLE, Site};
 
 #[test]
 fn part_that_could_pick_another_counter_is_refused() {
-    for (url, part, database) in [
-        ("redis://a?db=3", "`db`", 0),
-        ("redis://a/2?db=3", "`db`", 2),
-        ("redis://a/2?db=0", "`db`", 2),
-        ("redis://a/2?db=3&db=2", "`db`", 2),
-        ("redis://a?timeout=1&DB=3", "`db`", 0),
-        ("redis://a?timeout=1;db=3", "`db`", 0),
-        ("redis://a?timeout=1?db=3", "`db`", 0),
-        ("redis://a?timeout=1,db=3", "`db`", 0),
-        ("redis://a?%64b=3", "`db`", 0),
-        ("redis://a?db_index=3", "`dbindex`", 0),
-        ("redis://a?defaultDatabase=3", "`database`", 0),
-        ("redis://a/1?host=b", "`host`", 1),
-        ("redis://a?port=6380", "`port`", 0),
-        ("redis://a?addr=b:6379", "`addr`", 0),
-        ("redis://a?nodes=a:6379,b:6379", "`node`", 0),
-        ("redis://a?unix_socket_path=/r.sock", "`socketpath`", 0),
-        ("redis://a?keyPrefix=app:", "`prefix`", 0),
-        ("redis://a?namespace=app", "`namespace`", 0),
-        ("redis://a?master_name=main", "`master`", 0),
-        ("redis://a?sentinels=b", "`sentinel`", 0),
-        ("redis://a?cluster=true", "`cluster`", 0),
-        ("redis://a#3", "#", 0),
-        ("redis://a#/3", "#", 0),
-        ("redis://a/1#?db=3", "#", 1),
-        ("unix:///r.sock?database=3", "`database`", 0),
-        ("unix:///r.sock?db=3&db=4", "`db`", 4),
-        ("unix:///r.sock?pass=hunter2#x&db=3", "#", 0),
+    for (url, cause) in [
+        ("redis://a?db=3", "`db` differs from the path"),
+        ("redis://a/2?db=3", "`db` differs from the path"),
+        ("redis://a/2?db=0", "`db` differs from the path"),
+        ("redis://a?%64b=3", "`db` differs from the path"),
+        ("redis+sentinel://a/main?db=3", "`db` differs from the path"),
+        ("redis://a/2?db=3&db=2", "two values for `db`"),
+        ("redis://a?timeout=1&DB=3", "`DB`"),
+        ("redis://a?db_index=3", "`db_index`"),
+        ("redis://a/1?host=b", "`host`"),
+        ("redis://a?port=6380", "`port`"),
+        ("redis://a?unix_socket_path=/r.sock", "`unix_socket_path`"),
+        ("redis://a?namespace=app", "`namespace`"),
+        ("redis://a?name=main", "`name`"),
+        ("redis://a?sentinels=b", "`sentinels`"),
+        ("redis://a?cluster=true", "`cluster`"),
+        ("redis://a#3", "follows its #"),
+        ("redis://a/1#?db=3", "follows its #"),
+        ("unix:///r.sock?db=3&db=4", "two values for `db`"),
+        ("unix:///r.sock?pass=hunter2#x&db=3", "follows its #"),
     ] {
-        let form = if url.starts_with("unix") { "unix:///PATH[?db=" } else { "[:PORT][/DATABASE]" };
-        let place = format!("0.1.1 kept the counter in database {database} ");
-        for cause in [part, form, &place] {
-            refused(Redis::new(url, "k"), cause);
-        }
+        refused(Redis::new(url, "k"), cause);
     }
     for url in ["redis://a/3/4", "redis://a/3;db=4"] {
         refused(Redis::new(url, "k"), "must be redis://");
@@ -53,18 +42,15 @@ fn part_that_is_harmless_or_agrees_is_accepted() {
     for tail in [
         "?db=0",
         "?db=",
-        "/3?db=3&database=03",
-        "?host=A&port=6379&addr=a:6379",
-        "?prefix=&cluster=false",
-        "?timeout=5s&socket_timeout=1&socket_keepalive=true&pool_size=4&family=6&v2",
-        "?ssl=false&ssl_check_hostname=false&ssl_keyfile=k",
-        "?client_name=app@host&protocol=3",
-        "/3#primary",
-        "/#",
+        "/3?db=03",
+        "//3/",
+        ":",
+        "?ssl=false&ssl_check_hostname=true&ssl_cert_reqs=required&ssl_keyfile=",
+        "?protocol=resp3",
     ] {
         has_nodes(Redis::new(&format!("redis://:{PASSWORD}@a{tail}"), "k"), &["a:6379"]);
     }
-    let url = "unix:///run/a@1/r.sock?db=3&db=3&pass=hunter2@&path=/run/a@1/r.sock";
+    let url = "unix:///run/a@1/r.sock?db=3&db=3&pass=hunter2@";
     has_nodes(Redis::new(url, "k"), &["/run/a@1/r.sock"]);
 }
 
@@ -87,11 +73,11 @@ fn bad_sentinel_or_cluster_url_is_refused_with_the_right_form() {
         ("redis+sentinel://a", "[,HOST…]/SERVICE[/DATABASE]"),
         ("redis+sentinel://a/main/x", "database is not a number"),
         ("redis+sentinel://a/main&sentinel_password=hunter2", "name of a service"),
-        ("redis+sentinel://a/main?password=hunter2", "only `sentinel_username`"),
+        ("redis+sentinel://a/main?password=hunter2", "`password` is unknown"),
         ("redis+sentinel://a/main?sentinel_username=u", "no `sentinel_password`"),
-        ("redis+sentinel://a/main,redis+sentinel://b/main", "repeats the scheme"),
+        ("redis+sentinel://a/main,redis+sentinel://b/main", "the scheme written once"),
         ("redis+cluster://a/3", "only database 0"),
-        ("redis+cluster://a?sentinel_password=hunter2", "only `wait_for_replicas`"),
+        ("redis+cluster://a?sentinel_password=hunter2", "`sentinel_password` is unknown"),
         ("redis+cluster://", "[:PORT][,HOST…]"),
         ("redis+cluster://a,,b", "[:PORT][,HOST…]"),
         ("redis+cluster://a:99999", "[:PORT][,HOST…]"),
@@ -111,7 +97,6 @@ fn bad_fence_is_refused_in_every_form() {
             "wait_for_replicas=-1",
             "wait_for_replicas=all",
             "wait_for_replicas=1&wait_for_replicas=2",
-            "waitForReplicas=1",
         ] {
             refused(Redis::new(&format!("{url}?{query}"), "k"), "wait_for_replicas");
         }
@@ -135,4 +120,27 @@ async fn protocol_3_needs_no_hello() {
     // `HELLO` would take a password that the server does not need.
     site.run::<()>(&["ACL", "SETUSER", "default", "nopass"]).await;
     assert_eq!(one(&redis()).await.unwrap(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn every_spelling_of_a_login_and_a_database_reaches_the_same_key() {
+    let (site, folder) = (Site::new(), tempfile::tempdir().unwrap());
+    let socket = format!("{}/a b.sock", folder.path().display());
+    let _server = site.start(&[DURABLE, &["--unixsocket", &socket]].concat()).await;
+    site.run::<()>(&["ACL", "SETUSER", "app", "on", ">a b+#", "~*", "+@all"]).await;
+    let server = format!("127.0.0.1:{}", site.port.number());
+    let first = Redis::new(&format!("{}/3", site.url()), "clock").unwrap();
+    first.raise_to(Timestamp::new(10)).await.unwrap();
+    let urls = [
+        format!("valkey://app:a%20b+%23@{server}/3?db=3"),
+        format!("redis://{server}/3?username=app&password=a%20b+%23"),
+        format!("redis://{server}/3?password={PASSWORD}"),
+        format!("unix:{socket}?db=3&user=app&pass=a+b%2B%23"),
+        format!("redis+unix://localhost{}?db=3&pass={PASSWORD}", socket.replace(' ', "%20")),
+        format!("unix://:{PASSWORD}@{socket}?db=3"),
+    ];
+    for (url, value) in urls.iter().zip(11..) {
+        assert_eq!(one(&Redis::new(url, "clock").expect(url)).await.expect(url), value);
+    }
 }

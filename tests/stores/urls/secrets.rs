@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
 use tower_coalesce::store::{Any, Error, Etcd, Postgres, Redis, TimeLock};
 
-use super::refused;
+use super::{refused, refusing_postgres};
 use crate::common::PATIENCE;
 use crate::common::checks::{Store, one};
 
@@ -18,7 +16,7 @@ const ODDITIES: [&str; 16] =
 const SEPARATORS: &str = ":/@?&=;,# '";
 
 /// `H` and `P` are the server's host and port, `D` is a folder, and `$` is the password.
-const FORMS: [&str; 23] = [
+const FORMS: [&str; 27] = [
     "redis://:$@H:P/3",
     "redis://u:$@H:P/3?protocol=3",
     "redis://H:P/3?protocol=3&password=$",
@@ -42,6 +40,10 @@ const FORMS: [&str; 23] = [
     "timelock+http://H:P/api?token=$",
     "pd+http://u:$@H:P",
     "memory://u:$@H",
+    "'postgresql+asyncpg://u:$@H:P/db?schema=app'",
+    "jdbc:postgresql://H:P/db?user=u&currentSchema=app&password=$&pool=5",
+    "URL=postgres://u:$@H:P/db",
+    "redis://H:P?timeout=5&username=u&password=$",
 ];
 
 fn password(rng: &mut Rng) -> String {
@@ -71,32 +73,7 @@ fn is_beyond_help(form: &str, mangled: &str, password: &str) -> bool {
     // `u:31337/db` is a host with a port, and `u:a@b/db` has the host `b`.
     let passes_for_a_host = password.starts_with(char::is_numeric) || password.contains('@');
     let has_lost_its_end = form.contains("$@") && !mangled.contains("$@");
-    // After a lost colon, the password's own colon starts a shorter password. The server's message
-    // about a login with a password is shown, and has the rest as the user's name.
-    let has_lost_its_start = mangled.contains("u$") || mangled.contains("u@$");
-    has_lost_its_end && passes_for_a_host || has_lost_its_start && password.contains(':')
-}
-
-/// A server that refuses a login as PostgreSQL does, and repeats all that it was sent.
-async fn echoing() -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let port = listener.local_addr().unwrap().port();
-    tokio::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            let mut buffer = [0; 4096];
-            let mut read = client.read(&mut buffer).await.unwrap();
-            // A request for TLS.
-            if read == 8 {
-                client.write_all(b"N").await.unwrap();
-                read = client.read(&mut buffer).await.unwrap();
-            }
-            let echo = String::from_utf8_lossy(&buffer[..read]).replace('\0', " ");
-            let fields = format!("SFATAL\0VFATAL\0C28000\0M{echo}\0\0");
-            let length = u32::try_from(fields.len() + 4).unwrap().to_be_bytes();
-            _ = client.write_all(&[b"E", &length[..], fields.as_bytes()].concat()).await;
-        }
-    });
-    port
+    has_lost_its_end && passes_for_a_host
 }
 
 /// What the stores showed.
@@ -128,7 +105,9 @@ impl Shown {
 
 #[tokio::test]
 async fn no_part_of_a_password_is_shown() {
-    let (port, folder) = (echoing().await, tempfile::tempdir().unwrap());
+    // The server repeats all that it was sent.
+    let echo = |startup: &[u8]| String::from_utf8_lossy(startup).replace('\0', " ");
+    let (port, folder) = (refusing_postgres("28000", echo).await, tempfile::tempdir().unwrap());
     let folder = folder.path().display().to_string();
     let own = [format!("127.0.0.1:{port}\""), format!("{folder}/")];
     macro_rules! once {
@@ -179,9 +158,9 @@ fn password_in_the_wrong_place_is_refused_with_the_right_form() {
     }
     for (url, cause) in [
         ("unix:///r.sock&pass=hunter2", "unix:///PATH[?db="),
-        ("redis://u:1?abc=hunter2@a", "%3F"),
+        ("redis://u:1?abc=hunter2@a", "percent-encode a password"),
         ("redis://a:1/0&password=x@hunter2", "start its parameters with ?NAME="),
-        ("redis://u%3Ahunter2%40a", "host is not valid"),
+        ("redis://u%3Ahunter2%40a", "a host or a port is not valid"),
         ("redis://a?protocol=3;pass=hunter2", "`protocol` must be 2 or 3"),
     ] {
         refused(Redis::new(url, "k"), cause);

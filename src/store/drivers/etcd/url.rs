@@ -3,7 +3,7 @@
 use crate::store::failure::Failure;
 use crate::store::remote::base::{self, Base};
 use crate::store::remote::net::Address;
-use crate::store::remote::url::{Url, decode, list};
+use crate::store::remote::url::{Url, decode, list, unquote};
 
 #[derive(PartialEq)]
 pub(super) struct Login {
@@ -18,7 +18,7 @@ pub(super) fn parse(
 ) -> Result<(Servers, Option<Login>), Failure> {
     let (mut servers, mut logins) = (Vec::new(), Vec::new());
     for urls in urls {
-        for text in list(urls.as_ref()) {
+        for text in list(unquote(urls.as_ref())?) {
             let url = Url::parse(text, base::FORM)?;
             let (address, base) = base::server(&url)?;
             if !base.path.is_empty() {

@@ -9,18 +9,11 @@ use tokio::time::Instant;
 use super::fence::{self, Batcher, Fence};
 use super::reply::{classify, decode, is_error_with};
 use super::role::{Mode, Role};
+use super::url::Login;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::{FatalError, Stream};
 use crate::util::sync::Mutex;
-
-/// What a new connection sends before its first request.
-#[derive(Clone, Default)]
-pub(super) struct Login {
-    pub(super) user: Option<String>,
-    pub(super) password: Option<String>,
-    pub(super) database: i64,
-}
 
 /// A command, and what is sent with it.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use redis::{FromRedisValue, InfoDict, Value};
 
-use super::url::{CLUSTER_FORM, SENTINEL_FORM, SINGLE_FORM};
+use super::url::{CLUSTER_FORM, SENTINEL_FORM, SINGLE_FORM, Topology};
 use crate::store::failure::{Failure, Fault};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,6 +12,13 @@ pub(super) enum Mode {
     Standalone,
     Sentinel,
     Cluster,
+}
+
+impl Topology {
+    /// Returns the mode of the servers that hold data.
+    pub(super) fn data_mode(&self) -> Mode {
+        if matches!(self, Self::Cluster) { Mode::Cluster } else { Mode::Standalone }
+    }
 }
 
 impl Mode {

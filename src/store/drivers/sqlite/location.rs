@@ -3,7 +3,7 @@
 use std::path::{self, Path, PathBuf};
 
 use crate::store::failure::Failure;
-use crate::store::remote::url;
+use crate::store::remote::url::{self, Parameters, Rule};
 
 const IN_MEMORY: &str =
     "an in-memory database keeps no values; name a file, or use the URL `memory:` for tests";
@@ -13,24 +13,25 @@ const IN_MEMORY: &str =
 pub(super) fn from_url(rest: &str) -> Result<String, Failure> {
     let rest = rest.strip_prefix("//").unwrap_or(rest);
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-    for parameter in query.split('&') {
-        match parameter {
-            // Common in an application's own URL. They have no effect here.
-            "" | "mode=rw" | "mode=rwc" | "cache=private" | "cache=shared" => {}
-            "mode=memory" => return Err(Failure::config(IN_MEMORY)),
-            _ => {
-                let why = "its only parameters are mode=rw, mode=rwc, cache=private and \
-                    cache=shared; write a ? in the path as %3F";
-                return Err(Failure::bad_url(why));
-            }
-        }
-    }
     if url::is_mangled_path(path) {
         let why = "it must be sqlite:PATH, with no login; write an @ in the path as %40, and \
             an = as %3D";
         return Err(Failure::bad_url(why));
     }
+    let parameters = Parameters::from_query(query, rule)?;
+    if parameters.all("mode").any(|mode| mode == "memory") {
+        return Err(Failure::config(IN_MEMORY));
+    }
     url::decode(path)
+}
+
+fn rule(name: &str) -> Option<Rule> {
+    match name {
+        // Only `create` makes a missing file, whichever mode this is.
+        "mode" => Some(Rule::OneOf(&["rw", "rwc", "memory"])),
+        "immutable" => Some(Rule::OneOf(&["false", "0"])),
+        _ => None,
+    }
 }
 
 /// Returns an absolute path, which a later change of the current directory does not affect.
@@ -40,7 +41,9 @@ pub(super) fn resolve(path: &Path) -> Result<PathBuf, Failure> {
         "" => "the path is empty; name a file, or use the URL `memory:` for tests",
         name if name.starts_with(":memory:") => IN_MEMORY,
         // The path is not quoted, because a URL may hold a password.
-        _ if text.starts_with("file:") || text.starts_with("sqlite:") || text.contains("://") => {
+        _ if ["file:", "sqlite:", "sqlite3:"].iter().any(|it| text.starts_with(it))
+            || text.contains("://") =>
+        {
             "the path is a URL; `Sqlite::new` takes a plain path, and `Any::new` takes sqlite:PATH"
         }
         _ if text.contains('\0') => "the path has a NUL character",

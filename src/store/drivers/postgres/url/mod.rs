@@ -9,41 +9,55 @@ use std::net::IpAddr;
 
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 
-use self::parameters::Parameters;
 use crate::store::failure::Failure;
 use crate::store::remote::net::Address;
 use crate::store::remote::net::tls::Tls;
-use crate::store::remote::url::{Url, list, scheme};
+use crate::store::remote::url::{self, Options, Parameters};
 
 const FORM: &str = "invalid connection string; write postgres://USER:PASSWORD@HOST:PORT/DATABASE";
+const DEFAULT_PORT: u16 = 5432;
 
 /// A server's settings from the connection string, apart from its address.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Config {
     pub(super) client: tokio_postgres::Config,
     /// The name that the certificate must have.
     pub(super) host: String,
     pub(super) tls: Tls,
+    /// Whether the string asks for plain text, as `sslmode=disable` does.
+    pub(super) disables_tls: bool,
+    /// The options and the schema are the same for all the servers of a store.
+    pub(super) options: Options,
+    pub(super) schema: Option<String>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<(Address, Config)>, Failure> {
-    if scheme(text).is_none() {
+    let text = url::unquote(text)?;
+    let strings = if url::starts_with_pair(text) {
         let pairs = syntax::keywords(text).ok_or_else(|| Failure::bad_url(FORM))?;
-        return servers(&Parameters::new(pairs, text)?);
-    }
-    let mut all = Vec::new();
-    for text in list(text) {
-        let url = Url::parse(text, FORM)?;
-        all.extend(servers(&Parameters::new(syntax::url(&url)?, url.query)?)?);
-    }
-    Ok(all)
+        vec![Parameters::new(&pairs, parameters::rule)?]
+    } else {
+        url::list(text).into_iter().map(syntax::url).collect::<Result<_, _>>()?
+    };
+    let all = Parameters(strings.iter().flat_map(|it| it.0.clone()).collect());
+    parameters::check_values(&all)?;
+    let (options, schema) = (all.options()?, parameters::schema(&all)?);
+    let shared = Config { options, schema, ..Config::default() };
+    let servers: Result<Vec<_>, _> = strings.iter().map(|it| servers(it, &shared)).collect();
+    Ok(servers?.concat())
 }
 
-fn servers(parameters: &Parameters) -> Result<Vec<(Address, Config)>, Failure> {
-    let (hosts, ips) = (parameters.list("host"), parameters.list("hostaddr"));
-    let (ports, count) = (parameters.ports()?, hosts.len().max(ips.len()));
+fn servers(parameters: &Parameters, shared: &Config) -> Result<Vec<(Address, Config)>, Failure> {
+    // libpq uses only the last value of each, and other clients try them all.
+    let list = |name| -> Result<Vec<_>, Failure> {
+        let list = parameters.only(name)?.filter(|list| !list.is_empty());
+        Ok(list.map(|list| list.split(',').collect()).unwrap_or_default())
+    };
+    let (hosts, ips, ports) = (list("host")?, list("hostaddr")?, list("port")?);
+    let count = hosts.len().max(ips.len());
     if count == 0 {
-        return Err(Failure::bad_url(FORM));
+        let why = format!("{FORM}, or name the directory of a socket with `host`");
+        return Err(Failure::bad_url(why));
     }
     let lengths_match = [hosts.len(), ips.len()].iter().all(|&len| len == 0 || len == count);
     if !lengths_match || ports.len() > 1 && ports.len() != count {
@@ -51,20 +65,27 @@ fn servers(parameters: &Parameters) -> Result<Vec<(Address, Config)>, Failure> {
     }
     let server = |index: usize| {
         let [host, ip] = [&hosts, &ips].map(|list| list.get(index).copied().unwrap_or_default());
-        server(parameters, host, ip, *ports.get(index).unwrap_or(&ports[0]))
+        let port = match ports.get(index).or(ports.first()).map(|port| port.trim()) {
+            None | Some("") => DEFAULT_PORT,
+            Some(port) => port.parse().map_err(|_| bad_port())?,
+        };
+        server(parameters, Config { client: client(parameters), ..shared.clone() }, host, ip, port)
     };
     (0..count).map(server).collect()
+}
+
+fn bad_port() -> Failure {
+    Failure::bad_url(format_args!("its port is not valid; {FORM}, and percent-encode the password"))
 }
 
 /// Either of `host` and `ip` may be empty.
 fn server(
     parameters: &Parameters,
+    mut config: Config,
     host: &str,
     ip: &str,
     port: u16,
 ) -> Result<(Address, Config), Failure> {
-    let mut config =
-        Config { client: client(parameters), host: String::new(), tls: Tls::default() };
     let is_directory = host.starts_with('/');
     #[cfg(unix)]
     if is_directory && ip.is_empty() {
@@ -78,6 +99,7 @@ fn server(
     }
     config.host = if is_directory || host.is_empty() { ip } else { host.trim() }.to_owned();
     let address = Address::tcp(if ip.is_empty() { host } else { ip }, port)?;
+    config.disables_tls = tls::is_disabled(parameters);
     if config.client.ssl_mode(tls::mode(parameters)?).get_ssl_mode() != SslMode::Disable {
         config.tls = tls::settings(parameters)?;
     }
@@ -90,7 +112,7 @@ fn client(parameters: &Parameters) -> tokio_postgres::Config {
     if let Some(user) = get("user") {
         client.user(user);
     }
-    if let Some(password) = parameters.raw("password") {
+    if let Some(password) = parameters.all("password").last() {
         client.password(password);
     }
     if let Some(database) = get("dbname") {

@@ -1,51 +1,33 @@
-//! libpq's parameters, and the values of each that the store supports.
+//! The parameters that the store honours: libpq's, and other clients' spellings of them.
 
-use std::collections::HashMap;
-
-use super::FORM;
-use super::syntax::Pairs;
 use crate::store::failure::Failure;
-use crate::store::remote::url::{holds_secret, is_mangled_path, is_name};
+use crate::store::remote::url::{
+    Parameters, Rule, holds_secret, is_mangled_path, starts_with_pair,
+};
 
-const DEFAULT_PORT: u16 = 5432;
-const SEPARATOR_ADVICE: &str = "write postgres://USER:PASSWORD@HOST/DATABASE?NAME=VALUE&NAME=VALUE, or \
-                        NAME=VALUE with spaces between, and '' for an empty value";
-
-/// The values that a parameter accepts.
-enum Rule {
-    Text,
-    /// Text that the server repeats when it refuses a login.
-    Echoed,
-    /// Settings for the server, which also repeats them when it refuses a login.
-    Options,
-    /// A list with an entry for each server.
-    Servers,
-    OneOf(&'static [&'static str]),
-    /// A number, which is ignored.
-    Number,
-    /// A word, which is ignored.
-    Word,
-    /// Only an empty value, because the store cannot do what it asks. Holds advice for the user.
-    Unsupported(&'static str),
-}
-
-fn rule(name: &str) -> Option<Rule> {
+pub(super) fn rule(name: &str) -> Option<Rule> {
     use Rule::*;
     Some(match name {
-        "host" | "hostaddr" | "port" => Servers,
-        "user" | "dbname" => Echoed,
-        "options" => Options,
-        "password" | "application_name" | "fallback_application_name" => Text,
+        "hybrid" | "assume_safe" => Rule::FLAG,
+        "host" | "hostaddr" | "port" | "user" | "password" | "dbname" | "options" => Text,
+        "application_name" | "fallback_application_name" | "schema" | "search_path" => Text,
+        "ApplicationName" => Alias("application_name"),
+        "currentSchema" | "schema_search_path" | "options[search_path]" => Alias("search_path"),
 
         "ssl" | "sslrootcert" | "sslcert" | "sslkey" => Text,
         "sslmode" => OneOf(&["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]),
         "sslnegotiation" => OneOf(&["postgres", "direct"]),
         "channel_binding" => OneOf(&["disable", "prefer", "require"]),
         "sslsni" | "requiressl" => OneOf(&["0", "1"]),
+        "sslaccept" => OneOf(&["strict"]),
+        "ssl-mode" => Alias("sslmode"),
+        "ssl-root-cert" | "ssl-ca" => Alias("sslrootcert"),
+        "ssl-cert" => Alias("sslcert"),
+        "ssl-key" => Alias("sslkey"),
+        "channelBinding" => Alias("channel_binding"),
 
         // The store already does what these values ask for.
         "gssencmode" => OneOf(&["disable", "prefer"]),
-        "load_balance_hosts" => OneOf(&["disable", "random"]),
         "min_protocol_version" => OneOf(&["3.0"]),
         "replication" => OneOf(&["0", "false", "no", "off"]),
         "sslcertmode" => OneOf(&["allow"]),
@@ -54,121 +36,56 @@ fn rule(name: &str) -> Option<Rule> {
         "target_session_attrs" => {
             OneOf(&["any", "read-write", "primary", "prefer-standby", "read-only"])
         }
-        "connect_timeout" | "tcp_user_timeout" | "sslcompression" | "gssdelegation" => Number,
-        "keepalives" | "keepalives_idle" | "keepalives_interval" => Number,
-        "keepalives_count" | "keepalives_retries" => Number,
-        "client_encoding" | "gsslib" | "krbsrvname" | "max_protocol_version" => Word,
-        // Hosted poolers put these in their URLs, for other clients.
-        "pgbouncer" | "supa" => Word,
 
         "service" => Unsupported("write the service's settings in the URL"),
         "passfile" => Unsupported("write the password in the URL, or use `password_with`"),
         "sslpassword" => Unsupported("decrypt the key"),
-        "schema" | "currentSchema" | "search_path" => Unsupported("use `Postgres::table`"),
-        "require_auth"
-        | "requirepeer"
-        | "sslcrl"
-        | "sslcrldir"
-        | "sslkeylogfile"
-        | "scram_client_key"
-        | "scram_server_key"
-        | "oauth_issuer"
-        | "oauth_client_id"
-        | "oauth_client_secret"
-        | "oauth_scope" => Unsupported("remove it if you do not need it"),
+        "require_auth" | "requirepeer" | "sslcrl" | "sslcrldir" | "sslkeylogfile" => {
+            Unsupported("remove it if you do not need it")
+        }
         _ => return None,
     })
 }
 
-/// Validated parameters. As in libpq, a repeated parameter has its last value.
-pub(super) struct Parameters(HashMap<String, String>);
-
-impl Parameters {
-    /// `text` is the query, or the whole string if that is not a URL.
-    pub(super) fn new(pairs: Pairs, text: &str) -> Result<Self, Failure> {
-        let mut all = HashMap::new();
-        for (name, mut value) in pairs {
-            let Some(rule) = rule(&name) else { return Err(unknown(&name, text)) };
-            check(&rule, &name, &value)?;
-            if name == "port" {
-                value = ports(&value)?.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
-            }
-            if matches!(rule, Rule::Servers) && all.get(&name).is_some_and(|old| *old != value) {
-                return Err(Failure::bad_url(format_args!(
-                    "it gives two values for `{name}`; name each server once, as in \
-                     postgres://USER:PASSWORD@HOST:PORT,HOST:PORT/DATABASE or host=A,B port=1,2. \
-                     libpq uses the last value, but version 0.1.1 of this crate tried the values in \
-                     order, so a counter that it used is on the first server that accepted writes"
-                )));
-            }
-            all.insert(name, value);
-        }
-        Ok(Self(all))
-    }
-
-    /// As in libpq, an empty value counts as missing.
-    pub(super) fn get(&self, name: &str) -> Option<&str> {
-        self.raw(name).filter(|value| !value.is_empty())
-    }
-
-    pub(super) fn raw(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
-    }
-
-    pub(super) fn list(&self, name: &str) -> Vec<&str> {
-        self.get(name).map(|list| list.split(',').collect()).unwrap_or_default()
-    }
-
-    /// Returns at least one port.
-    pub(super) fn ports(&self) -> Result<Vec<u16>, Failure> {
-        ports(self.get("port").unwrap_or_default())
-    }
-}
-
-fn ports(list: &str) -> Result<Vec<u16>, Failure> {
-    let port = |text: &str| if text.is_empty() { Ok(DEFAULT_PORT) } else { text.parse() };
-    let ports: Result<_, _> = list.split(',').map(str::trim).map(port).collect();
-    ports.map_err(|_| Failure::bad_url(format_args!("its port is not valid; {FORM}")))
-}
-
-fn check(rule: &Rule, name: &str, value: &str) -> Result<(), Failure> {
+/// Refuses a value that contains a password, if errors would show that value.
+pub(super) fn check_values(parameters: &Parameters) -> Result<(), Failure> {
     // A setting with a dot in its name belongs to an application, and the server does not repeat it.
     let is_custom = |word: &&str| word.split('=').next().is_some_and(|name| name.contains('.'));
-    let missing_separator =
-        || format!("`{name}` runs on into another parameter; {SEPARATOR_ADVICE}");
-    let why = match rule {
-        _ if value.contains('\0') => format!("`{name}` holds a NUL character"),
-        Rule::Echoed if holds_secret(value) => missing_separator(),
-        Rule::Options if value.split(' ').filter(|word| !is_custom(word)).any(holds_secret) => {
-            missing_separator()
+    for (name, value) in &parameters.0 {
+        if value.contains('\0') {
+            return Err(Failure::bad_url(format_args!("`{name}` holds a NUL character")));
         }
-        Rule::Servers if is_mangled_path(value) => missing_separator(),
-        Rule::Word if value.contains('=') => missing_separator(),
-        Rule::Number if !value.is_empty() && value.trim().parse::<i64>().is_err() => {
-            format!("`{name}` must be a number")
+        let runs_on = match &**name {
+            "host" | "hostaddr" => is_mangled_path(value),
+            "user" | "dbname" => holds_secret(value),
+            "options" => value.split(' ').filter(|word| !is_custom(word)).any(holds_secret),
+            "schema" | "search_path" | "ssl" => value.contains('=') || holds_secret(value),
+            // A second ? would hide the parameters after it.
+            "application_name" => value.split(['?', ';']).skip(1).any(starts_with_pair),
+            _ => false,
+        };
+        if runs_on {
+            return Err(Failure::bad_url(format_args!(
+                "`{name}` runs on into another parameter; write \
+                 postgres://USER:PASSWORD@HOST/DATABASE?NAME=VALUE&NAME=VALUE, or NAME=VALUE with \
+                 spaces between, and '' for an empty value"
+            )));
         }
-        Rule::OneOf(values) if !values.contains(&value) => {
-            format!("{name} must be {}", values.join(" or "))
-        }
-        Rule::Unsupported(advice) if !value.is_empty() => {
-            format!("`{name}` is not supported; {advice}")
-        }
-        _ => return Ok(()),
-    };
-    Err(Failure::bad_url(why))
+    }
+    Ok(())
 }
 
-fn unknown(name: &str, text: &str) -> Failure {
-    if !is_name(name) {
-        return Failure::bad_url(FORM);
+/// Returns the schema of the table. Prisma's `schema` is an exact name. The other spellings are a
+/// search path, in which the server folds a name to lower case unless it is in double quotes.
+pub(super) fn schema(parameters: &Parameters) -> Result<Option<String>, Failure> {
+    let [schema, path] = [parameters.only("schema")?, parameters.only("search_path")?]
+        .map(|value| value.filter(|value| !value.is_empty()));
+    let Some(path) = path.map(str::trim) else { return Ok(schema.map(str::to_owned)) };
+    let quoted = path.strip_prefix('"').and_then(|path| path.strip_suffix('"'));
+    let name = quoted.map_or_else(|| path.to_ascii_lowercase(), str::to_owned);
+    if name.contains([',', '"']) || name == "$user" || schema.is_some_and(|it| it != name) {
+        let why = "`schema`, `search_path` or `currentSchema` must name only the counter's schema";
+        return Err(Failure::bad_url(why));
     }
-    // It may be the tail of `password=a b=c`, or the middle of `user:a?b=c@host`.
-    let follows_password = text.find("password").is_some_and(|at| text[at..].contains(name));
-    if follows_password || text.contains('@') {
-        return Failure::bad_url(
-            "it has an unknown option, which is not shown because it may be part of the password; \
-             percent-encode a password in a URL, or write password='…' in NAME=VALUE pairs",
-        );
-    }
-    Failure::bad_url(format_args!("unknown option `{name}`; {FORM}"))
+    Ok(Some(name))
 }

@@ -1,42 +1,40 @@
 //! Turns both forms of a connection string into names and values.
 
-use super::FORM;
+use super::parameters::rule;
+use super::{DEFAULT_PORT, FORM};
 use crate::store::failure::Failure;
-use crate::store::remote::url::{Url, decode};
-
-/// Decoded names and values, in the order in which they were written.
-pub(super) type Pairs = Vec<(String, String)>;
+use crate::store::remote::url::{self, Parameters, Url, decode};
 
 /// Reads a URL. The parts before the query become the first parameters.
-pub(super) fn url(url: &Url<'_>) -> Result<Pairs, Failure> {
-    if !matches!(&*url.scheme, "postgres" | "postgresql") || url.location.contains('@') {
+pub(super) fn url(text: &str) -> Result<Parameters, Failure> {
+    let url = Url::parse(text, FORM)?;
+    // SQLAlchemy names its driver after a +.
+    let scheme = url::strip_prefix(&url.scheme, "jdbc:").split('+').next();
+    if !matches!(scheme, Some("postgres" | "postgresql" | "postgis")) || url.location.contains('@')
+    {
         return Err(Failure::bad_url(FORM));
     }
-    let (servers, database) = url.location.split_once('/').unwrap_or((url.location, ""));
-    let split: Option<(Vec<_>, Vec<_>)> = servers.split(',').map(host_and_port).collect();
-    let (hosts, ports) = split.ok_or_else(|| Failure::bad_url(FORM))?;
+    let (location, database) = url.location.split_once('/').unwrap_or((url.location, ""));
+    let servers = url::servers(location, DEFAULT_PORT).ok_or_else(super::bad_port)?;
+    let (hosts, ports): (Vec<_>, Vec<_>) =
+        servers.into_iter().map(|(host, port)| (host, port.to_string())).unzip();
     let (hosts, ports) = (hosts.join(","), ports.join(","));
     let parts = [
         ("user", url.user),
         ("password", url.password),
         ("host", (!hosts.is_empty()).then_some(&*hosts)),
         // A host without a port has the default one, which a parameter must not contradict.
-        ("port", (!servers.is_empty()).then_some(&*ports)),
+        ("port", (!location.is_empty()).then_some(&*ports)),
         ("dbname", Some(database)),
     ];
     let parts = parts.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    parts.chain(url.parameters()).map(|(name, value)| Ok((name.into(), decode(value)?))).collect()
-}
-
-fn host_and_port(text: &str) -> Option<(&str, &str)> {
-    match text.strip_prefix('[') {
-        Some(text) => text.split_once("]:").or_else(|| Some((text.strip_suffix(']')?, ""))),
-        None => Some(text.split_once(':').unwrap_or((text, ""))),
-    }
+    let parts = parts.map(|(name, value)| Ok((name.to_owned(), decode(value)?)));
+    let query = Parameters::from_query(url.query, rule)?;
+    parts.chain(query.0.into_iter().map(Ok)).collect::<Result<_, _>>().map(Parameters)
 }
 
 /// Reads `name=value name='quoted value'`, where a backslash escapes the next character.
-pub(super) fn keywords(text: &str) -> Option<Pairs> {
+pub(super) fn keywords(text: &str) -> Option<Vec<(String, String)>> {
     let (mut pairs, mut rest) = (Vec::new(), text);
     while !rest.trim().is_empty() {
         let (name, tail) = rest.split_once('=')?;

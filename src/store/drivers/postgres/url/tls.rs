@@ -2,20 +2,24 @@
 
 use tokio_postgres::config::SslMode;
 
-use super::parameters::Parameters;
 use crate::store::failure::Failure;
 use crate::store::remote::net::tls::Tls;
+use crate::store::remote::url::Parameters;
+
+/// As in libpq, this overrides any certificate files. asyncpg calls the parameter `ssl`.
+pub(super) fn is_disabled(parameters: &Parameters) -> bool {
+    parameters.get("sslmode").or(parameters.get("ssl")) == Some("disable")
+}
 
 pub(super) fn mode(parameters: &Parameters) -> Result<SslMode, Failure> {
-    let has_file = |name| parameters.get(name).is_some();
-    let is_implied = ["sslrootcert", "sslcert", "sslkey"].into_iter().any(has_file)
-        || parameters.raw("ssl").is_some_and(|value| value != "false")
+    let is_set = |name| parameters.get(name).is_some();
+    let is_implied = ["sslrootcert", "sslcert", "sslkey", "sslaccept"].into_iter().any(is_set)
+        || parameters.all("ssl").any(|value| !matches!(value, "false" | "allow" | "prefer"))
         || parameters.get("requiressl") == Some("1")
         || parameters.get("channel_binding") == Some("require")
         || parameters.get("sslnegotiation") == Some("direct");
     match parameters.get("sslmode") {
-        // As in libpq, this overrides any certificate files.
-        Some("disable") => Ok(SslMode::Disable),
+        _ if is_disabled(parameters) => Ok(SslMode::Disable),
         None | Some("allow" | "prefer") if !is_implied => {
             Ok(Tls::require().map_or(SslMode::Disable, |()| SslMode::Prefer))
         }
@@ -41,6 +45,6 @@ pub(super) fn settings(parameters: &Parameters) -> Result<Tls, Failure> {
         (Some(cert), Some(key)) => {
             tls.with_identity(&read("sslcert", cert)?, &read("sslkey", key)?)
         }
-        _ => Err(Failure::bad_url("sslcert and sslkey must be given together")),
+        _ => Err(Failure::bad_url("give sslcert and sslkey together, and a root in sslrootcert")),
     }
 }

@@ -1,29 +1,16 @@
-//! Parses a Redis URL. The `redis` crate does most of the work, but ignores the parts it does not
-//! know.
+//! Parses a Redis URL. The parser of the `redis` crate ignores the parts that it does not know, and
+//! has no form for Sentinel or Cluster.
 
-mod discovered;
-mod unread;
+mod form;
 
 use std::sync::Arc;
 
-use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
-
-use super::connection::Login;
-use super::role::Mode;
+use self::form::Form;
+pub(super) use self::form::{CLUSTER_FORM, SENTINEL_FORM, SINGLE_FORM};
 use crate::store::failure::Failure;
 use crate::store::remote::net::Address;
 use crate::store::remote::net::tls::Tls;
-use crate::store::remote::url::{Url, decode, is_mangled_path, list, scheme};
-
-const FORM: &str =
-    "it must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or rediss:// for TLS";
-const SOCKET_FORM: &str = "it must be unix:///PATH[?db=DATABASE&user=USER&pass=PASSWORD]";
-
-const FENCE_FORM: &str = "write the fence as ?wait_for_replicas=N, where N is a whole number";
-pub(super) const SINGLE_FORM: &str = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]";
-pub(super) const SENTINEL_FORM: &str =
-    "redis+sentinel://[[USER]:PASSWORD@]HOST[:26379][,HOST…]/SERVICE[/DATABASE]";
-pub(super) const CLUSTER_FORM: &str = "redis+cluster://[[USER]:PASSWORD@]HOST[:PORT][,HOST…]";
+use crate::store::remote::url::{self, Options, Parameters, SEPARATORS, Url, decode};
 
 /// The settings in a URL, other than a server's address.
 #[derive(Clone)]
@@ -32,9 +19,18 @@ pub(crate) struct Config {
     pub(super) login: Login,
     pub(super) is_tls: bool,
     pub(super) wait_for_replicas: Option<u32>,
+    pub(super) options: Options,
     pub(super) topology: Topology,
     /// Every server in the URL.
     pub(super) listed: Arc<[Address]>,
+}
+
+/// What a new connection sends before its first request.
+#[derive(Clone, Default)]
+pub(super) struct Login {
+    pub(super) user: Option<String>,
+    pub(super) password: Option<String>,
+    pub(super) database: i64,
 }
 
 /// What the servers in a URL are.
@@ -58,95 +54,73 @@ impl Topology {
     pub(super) fn is_discovered(&self) -> bool {
         !matches!(self, Self::Single)
     }
-
-    /// Returns the mode of the servers that hold data.
-    pub(super) fn data_mode(&self) -> Mode {
-        if matches!(self, Self::Cluster) { Mode::Cluster } else { Mode::Standalone }
-    }
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<(Address, Config)>, Failure> {
-    let config = match scheme(text).map(str::to_ascii_lowercase).as_deref() {
-        Some("redis+sentinel" | "rediss+sentinel") => discovered::sentinel(text)?,
-        Some("redis+cluster" | "rediss+cluster") => discovered::cluster(text)?,
-        _ => single(text)?,
+    let [text] = url::list(url::unquote(text)?)[..] else { return Err(form::several_servers()) };
+    // Other clients also accept a socket's URL with a single slash.
+    let text = text.replacen("unix:/", "unix:///", usize::from(!text.contains("://")));
+    let url = Url::parse(&text, &format!("it must be {SINGLE_FORM}"))?;
+    let (form, is_tls) = Form::of(&url)?;
+    let (listed, path) = form.servers(&url)?;
+    // As in the `redis` crate, a + in the query of a socket's URL is a space.
+    let query = url.query.replace('+', if form == Form::Socket { " " } else { "+" });
+    let parameters = Parameters::from_query(&query, |name| form.rule(name, is_tls))?;
+
+    let (topology, database) = match form {
+        Form::Single => (Topology::Single, path),
+        Form::Socket => (Topology::Single, parameters.only("db")?.unwrap_or_default()),
+        Form::Cluster if matches!(path, "" | "0") => (Topology::Cluster, path),
+        Form::Cluster => return Err(form.refuse("a Cluster has only database 0")),
+        Form::Sentinel => {
+            let (name, database) = path.split_once('/').unwrap_or((path, ""));
+            (Topology::Sentinel(service(name, &parameters)?), database)
+        }
     };
-    if config.is_tls {
+    let number = |text: &str| if text.is_empty() { Some(0) } else { text.parse::<u32>().ok() };
+    let database = number(database).ok_or_else(|| form.refuse("its database is not a number"))?;
+    // Some clients prefer the parameter and others ignore it, so the counter could be in either.
+    if parameters.only("db")?.is_some_and(|db| !db.is_empty() && number(db) != Some(database)) {
+        return Err(form.refuse(
+            "`db` differs from the path; name the database that holds the counter in the path only",
+        ));
+    }
+    let replicas = parameters.only("wait_for_replicas")?.map(str::parse).transpose();
+    let replicas =
+        replicas.map_err(|_| Failure::bad_url("`wait_for_replicas` must be a whole number"))?;
+    let config = Config {
+        login: login(&url, &parameters, database)?,
+        is_tls,
+        wait_for_replicas: replicas.or((form == Form::Sentinel).then_some(1)),
+        options: parameters.options()?,
+        topology,
+        listed: listed.into(),
+    };
+    if is_tls {
         Tls::require()?;
     }
     Ok(config.listed.iter().map(|address| (address.clone(), config.clone())).collect())
 }
 
-fn single(text: &str) -> Result<Config, Failure> {
-    let several = || {
-        Failure::bad_url(format_args!(
-            "it must name one server, because a replica can repeat values; for several, use \
-             {SENTINEL_FORM} or {CLUSTER_FORM}"
-        ))
-    };
-    let [text] = list(text)[..] else { return Err(several()) };
-    // The `redis` crate also accepts a socket's URL with a single slash.
-    let text = text.replacen("unix:/", "unix:///", usize::from(!text.contains("://")));
-    let url = Url::parse(&text, FORM)?;
-    let is_tls = matches!(&*url.scheme, "rediss" | "valkeys");
-    let is_unix = url.scheme.ends_with("unix");
-    let form = if is_unix { SOCKET_FORM } else { FORM };
-    if !is_unix {
-        if url.location.contains(',') {
-            return Err(several());
-        }
-        unread::refuse_security_settings(&url, is_tls)?;
-    } else if url.location.contains(':') && url.query.contains("@/") {
-        // In `unix:/user:a?b@/path`, the path would be the start of a password.
-        return Err(Failure::bad_url(form));
+fn service(name: &str, parameters: &Parameters) -> Result<Service, Failure> {
+    // Errors show the name, so it must not contain a misplaced password.
+    let is_mangled = name.contains(SEPARATORS) || name.contains(['=', '@']);
+    let name = decode(name)?;
+    if name.is_empty() || is_mangled || url::holds_secret(&name) {
+        return Err(Form::Sentinel.refuse("it needs the name of a service"));
     }
-
-    // The `redis` crate does not open the connection, so it does not need to know about TLS.
-    let plain_scheme = if is_tls { "redis" } else { &url.scheme };
-    let info = format!("{plain_scheme}://{}?{}", url.location, url.query).into_connection_info();
-    let info = info.map_err(|error| match error.detail() {
-        None => Failure::bad_url(form).because(error),
-        // This is the only error that quotes the URL.
-        Some(_) => Failure::bad_url("`protocol` must be 2 or 3"),
-    })?;
-    let address = match info.addr() {
-        ConnectionAddr::Tcp(host, port) => Address::tcp(host, *port)?,
-        #[cfg(unix)]
-        ConnectionAddr::Unix(path) if !is_mangled_path(&path.to_string_lossy()) => {
-            Address::Unix(path.clone())
-        }
-        _ => return Err(Failure::bad_url(form)),
-    };
-    unread::refuse_other_counters(&url, &info, form)?;
-    let login = login(&url, info.redis_settings())?;
-    let (query, _fragment) = url.query.split_once('#').unwrap_or((url.query, ""));
-    let wait_for_replicas = wait_for_replicas(&Url { query, ..url })?;
-    if wait_for_replicas.is_none() && unread::mentions_fence(url.query) {
-        return Err(Failure::bad_url(FENCE_FORM));
+    let [user, password] =
+        ["sentinel_username", "sentinel_password"].map(|it| parameters.get(it).map(str::to_owned));
+    if user.is_some() && password.is_none() {
+        return Err(Failure::bad_url("it has a `sentinel_username` but no `sentinel_password`"));
     }
-    let listed = Arc::new([address]);
-    Ok(Config { login, is_tls, wait_for_replicas, topology: Topology::Single, listed })
+    Ok(Service { name, login: Login { user, password, database: 0 } })
 }
 
-fn wait_for_replicas(url: &Url<'_>) -> Result<Option<u32>, Failure> {
-    let number = |text: &str| text.parse().map_err(|_| Failure::bad_url(FENCE_FORM));
-    parameter(url, "wait_for_replicas")?.map(number).transpose()
-}
-
-/// Returns the value of a parameter, still percent-encoded.
-fn parameter<'a>(url: &Url<'a>, name: &str) -> Result<Option<&'a str>, Failure> {
-    let mut values = url.parameters().filter(|it| it.0 == name).map(|(_, value)| value);
-    let first = values.next();
-    if values.any(|other| Some(other) != first) {
-        return Err(Failure::bad_url(format_args!("it has two different values for `{name}`")));
-    }
-    Ok(first)
-}
-
-/// `parsed` is what the `redis` crate found in the rest of the URL.
-fn login(url: &Url<'_>, parsed: &RedisConnectionInfo) -> Result<Login, Failure> {
-    let mut user = url.user.map(decode).transpose()?.or(parsed.username().map(str::to_owned));
-    let password = url.password.map(decode).transpose()?.or(parsed.password().map(str::to_owned));
+fn login(url: &Url<'_>, parameters: &Parameters, database: u32) -> Result<Login, Failure> {
+    let parameter = |name| parameters.get(name).map(str::to_owned);
+    let mut user = url.user.map(decode).transpose()?.or(parameter("user"));
+    let password = url.password.map(decode).transpose()?.or(parameter("pass"));
     // Without the colon, some clients take the word for a password.
     let has_user = user.as_ref().is_some_and(|user| user != "default");
     if has_user && password.is_none() && !url.has_colon {
@@ -157,8 +131,8 @@ fn login(url: &Url<'_>, parsed: &RedisConnectionInfo) -> Result<Login, Failure> 
     }
     // The store always speaks RESP2. A RESP3 login names the default user, and then even a server
     // that has no password accepts one, so such a URL must do the same.
-    if password.is_some() && parsed.protocol() != ProtocolVersion::RESP2 {
+    if password.is_some() && matches!(parameters.get("protocol"), Some("3" | "resp3")) {
         user.get_or_insert_with(|| "default".to_owned());
     }
-    Ok(Login { user, password, database: parsed.db() })
+    Ok(Login { user, password, database: database.into() })
 }
