@@ -54,6 +54,17 @@ impl Certificates {
         assert!(self.openssl(&format!("x509 -text -in {name}.pem")).await.contains("Version: 1"));
     }
 
+    /// Adds a certificate that is signed with its own key. `flags` may choose another type of key.
+    pub async fn add_self_signed(&self, name: &str, flags: &str) {
+        let key = if flags.contains("-newkey") { "" } else { EC_KEY };
+        self.add(name, &format!("{key} {flags}")).await;
+    }
+
+    /// Copies a self-signed certificate. The copy expires within a second.
+    pub async fn expire(&self, name: &str, copy: &str) {
+        self.openssl(&format!("x509 -in {name}.pem -key {name}.key -days 0 -out {copy}.pem")).await;
+    }
+
     async fn add(&self, name: &str, flags: &str) {
         let files = format!("-keyout {name}.key -out {name}.pem");
         self.openssl(&format!("req -x509 -nodes -days 2 {files} {flags}")).await;

@@ -5,7 +5,6 @@ mod standbys;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use tokio_postgres::error::{DbError, SqlState};
 use tower::Layer;
 use tower_coalesce::CoalesceLayer;
 use tower_coalesce::store::{ErrorKind, Postgres};
@@ -115,13 +114,13 @@ async fn only_create_makes_a_counter_and_it_resets_none() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn wrong_password_fails_at_once_and_keeps_its_type() {
+async fn wrong_password_fails_at_once_and_shows_its_code() {
     let server = Server::new().await;
     let url = app_url(server.port.number());
     let postgres = orders(&url.replace('@', "x@"));
     fails_at_once(&postgres, "password authentication failed").await;
     let error = CoalesceLayer::new().layer(postgres).fresh().await.unwrap_err();
-    assert_eq!(error.find::<DbError>().unwrap().code(), &SqlState::INVALID_PASSWORD);
+    assert!(format!("{error:#}").contains("SQLSTATE 28P01"), "{error:#}");
 
     fails_at_once(&orders(&url.replace(PASSWORD, "")), "password missing").await;
     fails_at_once(&orders(&format!("{url}x")), "does not exist").await;

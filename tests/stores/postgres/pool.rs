@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use tokio::time::{self, timeout};
-use tokio_postgres::error::DbError;
 use tower_coalesce::Timestamp;
 use tower_coalesce::store::{ErrorKind, Postgres};
 
 use super::orders;
-use crate::common::checks::{assert_fails, find, one};
+use crate::common::checks::{assert_fails, one};
 use crate::common::postgres::{Server, url};
 use crate::common::{PATIENCE, Proxy, until};
 
@@ -124,7 +123,7 @@ async fn waiting_tenants_share_one_refused_login() {
     let call = async |n: u32| one(&store.sequence(&n.to_string()).unwrap()).await.unwrap_err();
     for error in join_all((0..2000).map(call)).await {
         assert_eq!(error.kind(), ErrorKind::Denied, "{error:#}");
-        assert!(find::<DbError>(&error).is_some(), "{error:#}");
+        assert!(error.to_string().contains("SQLSTATE 28P01"), "{error:#}");
     }
     assert!(proxy.connections() <= 3, "{} logins", proxy.connections());
 }

@@ -1,3 +1,4 @@
+mod certificates;
 mod postgres;
 mod redis;
 
@@ -9,10 +10,10 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
-use tower_coalesce::store::{Etcd, Postgres, Redis, TimeLock, Tls};
+use tower_coalesce::store::{ErrorKind, Etcd, Postgres, Redis, TimeLock, Tls};
 
 use crate::common::certificates::Certificates;
-use crate::common::checks::{PASSWORD, Store, fails_at_once, one, traffic};
+use crate::common::checks::{PASSWORD, Store, assert_fails, fails_at_once, one, traffic};
 use crate::common::etcd::Cluster;
 use crate::common::postgres::Server;
 use crate::common::redis::Site;
@@ -64,13 +65,13 @@ async fn redis_with_a_password_and_a_client_certificate() {
 
     site.run::<()>(&["CONFIG", "SET", "tls-auth-clients", "no"]).await;
     let with_platform_roots = |file| {
-        let mut command = example("redis");
-        command.args([&url("localhost"), "--key", "other"]);
+        let mut command = example("store");
+        command.args([&url("localhost"), "other"]);
         command.env("SSL_CERT_FILE", files.path(file)).env_remove("SSL_CERT_DIR");
         command
     };
-    assert!(prints(&mut with_platform_roots("ca.pem")).await.starts_with("timestamps 1 to 100"));
-    fails_with(&mut with_platform_roots("stranger.pem"), "UnknownIssuer").await;
+    assert!(prints(&mut with_platform_roots("ca.pem")).await.starts_with("timestamps "));
+    fails_with(&mut with_platform_roots("stranger.pem"), "authority; set SSL_CERT_FILE").await;
     fails_with(&mut with_platform_roots("missing.pem"), "no root certificates").await;
 }
 
@@ -116,13 +117,8 @@ async fn postgres_with_the_urls_of_managed_services() {
     fails_at_once(&store("app", &format!("sslrootcert={stranger}")), "UnknownIssuer").await;
     fails_at_once(&store("app", "sslmode=require"), "TLS handshake").await;
     fails_at_once(&store("app", "sslmode=verify-full&sslrootcert=system"), "TLS handshake").await;
-    fails_at_once(&store("client", &format!("sslrootcert={ca}")), "client certificate").await;
-
-    // A URL that says nothing of TLS works as it does without the feature, or says why not.
-    one(&store("app", "")).await.unwrap();
-    fails_at_once(&store("secure", ""), "and so did plain text").await;
-    let mut trusting = example("postgres");
-    prints(trusting.arg(url("secure", "localhost", "")).env("SSL_CERT_FILE", ca)).await;
+    fails_at_once(&store("client", &format!("sslrootcert={ca}")), "requires a valid").await;
+    one(&store("secure", "")).await.unwrap();
 }
 
 #[tokio::test]
@@ -143,7 +139,8 @@ async fn etcd_with_a_login_and_a_client_certificate() {
     };
     assert_verifies(&files, &files.presenting("nameless"), at).await;
     fails_at_once(&at("localhost", files.presenting("client")), "CommonName").await;
-    one(&at("localhost", files.trusting("ca")).retry_for(Duration::ZERO)).await.unwrap_err();
+    let anonymous = at("localhost", files.trusting("ca")).retry_for(Duration::ZERO);
+    assert_fails(one(&anonymous).await, ErrorKind::Denied, "Certificate");
 }
 
 #[tokio::test]
@@ -174,7 +171,7 @@ async fn node_with_a_bad_certificate_is_passed_by_unless_all_have_one() {
     };
     assert_eq!(one(&at(["127.0.0.1", "localhost"])).await.unwrap(), 1);
     let error = tokio::time::timeout(PATIENCE, one(&at(["127.0.0.1"; 2]))).await.unwrap();
-    assert_eq!(error.unwrap_err().kind(), tower_coalesce::store::ErrorKind::Config);
+    assert_eq!(error.unwrap_err().kind(), ErrorKind::Config);
 }
 
 /// Passes on to `server` the connections of clients that `ca` has signed. Returns the port.

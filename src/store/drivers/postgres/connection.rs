@@ -1,26 +1,22 @@
 //! Opens a connection, runs transactions on it, and closes it.
 
-use std::error::Error as _;
 use std::future::poll_fn;
-use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::timeout;
-use tokio_postgres::config::SslMode;
-use tokio_postgres::error::{DbError, SqlState};
-use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
+use tokio_postgres::error::DbError;
 use tokio_postgres::{AsyncMessage, Client, Error, SimpleQueryMessage};
 
-use super::errors::{classify, code, is_unreplicated, refused_login};
+use super::errors::{classify, code, is_unreplicated};
+use super::login::{Driver, Route, log_in};
 use super::scheduler::Limits;
 use super::sql::{IS_STANDBY, Rows, set_limit};
 use super::url::Config;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::failover::Credentials;
-use crate::store::remote::net::tls::Tls;
-use crate::store::remote::net::{Address, Stream};
+use crate::store::remote::net::Address;
 
 /// How long a closing connection waits for its server process to end. A healthy one ends far sooner.
 pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -32,10 +28,8 @@ pub(super) struct Connection {
     client: Client,
     /// The task that uses the connection polls this itself, and so sees every notice that arrives
     /// before its reply. Dropping the driver closes the socket.
-    driver: Option<Box<tokio_postgres::Connection<Stream, Stream>>>,
-    /// The address and the TLS settings are kept for a cancel request.
-    address: Address,
-    handshake: Handshake,
+    driver: Option<Box<Driver>>,
+    route: Route,
     is_busy: bool,
 }
 
@@ -45,50 +39,8 @@ impl Connection {
         config: &Config,
         credentials: &Credentials,
     ) -> Result<Self, Failure> {
-        let mut login = config.client.clone();
-        if let Some(password) = credentials.password().await? {
-            login.password(password);
-        }
-        let tls = credentials.tls.merged(&config.tls);
-        let may_be_plain = login.get_ssl_mode() == SslMode::Prefer && !tls.has_certificates();
-        let handshake = Handshake { tls, host: config.host.clone() };
-        let mut error = match Self::log_in(address, &login, &handshake).await? {
-            Ok(connection) => return Ok(connection),
-            Err(error) => error,
-        };
-        let mut what = "cannot log in".to_owned();
-        // As in libpq, `prefer` falls back to plain text. Many servers have a self-signed
-        // certificate, and turning on the feature `tls` must not lock their clients out.
-        if may_be_plain && may_be_due_to_tls(&error) {
-            login.ssl_mode(SslMode::Disable);
-            let plain_error = match Self::log_in(address, &login, &handshake).await? {
-                Ok(connection) => return Ok(connection),
-                Err(error) => error,
-            };
-            if let Some(cause) = error.source().filter(|_| error.code().is_none()) {
-                what = format!("TLS failed ({cause}), and so did plain text");
-            }
-            // If the server refuses both logins for the same reason, the first refusal is shown.
-            if error.code().is_none() || plain_error.code() != error.code() {
-                error = plain_error;
-            }
-        }
-        Err(refused_login(&login, error, what))
-    }
-
-    async fn log_in(
-        address: &Address,
-        login: &tokio_postgres::Config,
-        handshake: &Handshake,
-    ) -> Result<Result<Self, Error>, Failure> {
-        let stream = address.connect(None).await?.lingering();
-        Ok(login.connect_raw(stream, handshake.clone()).await.map(|(client, driver)| Self {
-            client,
-            driver: Some(Box::new(driver)),
-            address: address.clone(),
-            handshake: handshake.clone(),
-            is_busy: false,
-        }))
+        let (client, driver, route) = log_in(address, config, credentials).await?;
+        Ok(Self { client, driver: Some(Box::new(driver)), route, is_busy: false })
     }
 
     /// Runs `sql` and commits it durably.
@@ -168,56 +120,20 @@ impl Connection {
     /// A process that waits for a synchronous standby notices neither a closed socket nor its
     /// `statement_timeout`. Only a cancel request ends it.
     pub(super) async fn close(self, limit: Duration) {
-        let Self { client, driver: Some(driver), address, handshake, is_busy } = self else {
+        let Self { client, driver: Some(driver), route, is_busy } = self else {
             return;
         };
         let token = client.cancel_token();
         drop(client);
         if is_busy {
-            let cancel = async {
-                let stream = address.connect(None).await.ok()?.lingering();
-                token.cancel_query_raw(stream, handshake).await.ok()
-            };
-            _ = timeout(limit, cancel).await;
+            _ = timeout(limit, route.cancel(token)).await;
         }
         _ = timeout(CLOSE_TIMEOUT, driver).await;
     }
-}
-
-/// Whether the handshake failed, or `pg_hba.conf` has no line for this connection.
-fn may_be_due_to_tls(error: &Error) -> bool {
-    let is_refused = |error: &io::Error| error.kind() == io::ErrorKind::InvalidData;
-    error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-        || error.source().and_then(|source| source.downcast_ref()).is_some_and(is_refused)
 }
 
 fn columns(message: &SimpleQueryMessage) -> Option<Vec<String>> {
     let SimpleQueryMessage::Row(row) = message else { return None };
     let column = |index| row.try_get(index).ok().flatten().unwrap_or_default().to_owned();
     Some((0..row.len()).map(column).collect())
-}
-
-/// Connects the client to rustls. With `tokio-postgres-rustls`, the feature `tls` would build the
-/// PostgreSQL client for every store.
-#[derive(Clone)]
-struct Handshake {
-    tls: Tls,
-    host: String,
-}
-
-impl TlsConnect<Stream> for Handshake {
-    type Stream = Stream;
-    type Error = io::Error;
-    type Future = Pin<Box<dyn Future<Output = io::Result<Stream>> + Send>>;
-
-    fn connect(self, stream: Stream) -> Self::Future {
-        Box::pin(async move { self.tls.handshake(&self.host, Some(b"postgresql"), stream).await })
-    }
-}
-
-impl TlsStream for Stream {
-    fn channel_binding(&self) -> ChannelBinding {
-        let hash = self.channel_binding.clone();
-        hash.map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
-    }
 }

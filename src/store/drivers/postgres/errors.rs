@@ -22,7 +22,8 @@ pub(super) fn classify(error: Error, what: impl Into<String>) -> Failure {
 
 /// Classifies a failed login. The server's message repeats the names of the user and the database,
 /// which contain the password if the URL is malformed. Such names are legal, so the login is tried.
-pub(super) fn refused_login(login: &Config, error: Error, what: String) -> Failure {
+pub(super) fn refused_login(login: &Config, error: Error) -> Failure {
+    let what = "cannot log in";
     let refusal = error.as_db_error().and_then(|it| Some((it, redact(login, it.message())?)));
     let Some((refusal, message)) = refusal else { return classify(error, what) };
     Failure::new(fault(refusal), format!("{what} (SQLSTATE {}): {message}", refusal.code().code()))
@@ -37,13 +38,15 @@ fn redact(login: &Config, message: &str) -> Option<String> {
         let why = "the name of the user or the database may contain a password";
         return Some(format!("the server's message is not shown, because {why}"));
     }
-    // As in `postgres://userpassword@host`. The server truncates a name to 63 bytes, so this hides
-    // every word that starts as the name does.
-    let user = login.get_user().filter(|_| login.get_password().is_none())?;
+    // As in `postgres://userpass:word@host`, which has lost its first colon. The server truncates a
+    // name to 63 bytes, so this hides every word that starts as the name does. A pooler may show
+    // only one part of `user.tenant`.
+    let user = login.get_user()?;
     let start: String = user.chars().take(15).collect();
     let hide = |word: &str| {
         let name = word.trim_end_matches(is_separator);
-        let is_user = name.starts_with(&start) && (start != user || name == user);
+        let is_user = name.starts_with(&start) && (start != user || name == user)
+            || !name.is_empty() && user.split(['.', '@']).any(|part| part == name);
         if is_user { format!("<user>{}", &word[name.len()..]) } else { word.to_owned() }
     };
     let redacted: String = message.split_inclusive(is_separator).map(hide).collect();
@@ -93,21 +96,35 @@ pub(super) fn is_unreplicated(notice: &DbError) -> bool {
         || notice.message().contains("synchronous replication")
 }
 
+/// How poolers say that they are full, in lower case.
+const POOL_IS_FULL: [&str; 6] = [
+    "max client",
+    "too many clients",
+    "too many connections",
+    "no more connections",
+    "unable to check out",
+    "checkout time",
+];
+
 fn fault(error: &DbError) -> Fault {
     let code = error.code().code();
     let ends_session = error.parsed_severity() != Some(Severity::Error);
-    let says = |texts: &[&str]| texts.iter().any(|text| error.message().contains(text));
+    let message = error.message().to_lowercase();
+    let says = |texts: &[&str]| texts.iter().any(|text| message.contains(text));
+    let transient = if ends_session { Fault::Disconnected } else { Fault::Unavailable };
     let kind = match (code.get(..2).unwrap_or_default(), code) {
         // PgBouncer gives all its errors the code 08P01.
         ("08", _) if says(&["authentication failed", "no such user"]) => ErrorKind::Denied,
-        ("08", _) if says(&["no such", "SSL required", "unsupported startup"]) => ErrorKind::Config,
+        ("08", _) if says(&["no such", "ssl required", "unsupported startup"]) => ErrorKind::Config,
         // A lock timeout, a deadlock or a statement timeout. The server itself is working.
         (_, "55P03" | "40P01" | "57014") if !ends_session => return Fault::Locked,
         // The classes are: connection, rollback, resources, operator intervention and system. The
         // codes are: a read-only transaction, and two time limits of a session.
         ("08" | "40" | "53" | "57" | "58", _) | (_, "25006" | "25P03" | "25P04") => {
-            return if ends_session { Fault::Disconnected } else { Fault::Unavailable };
+            return transient;
         }
+        // Supabase's pooler reports most failures as internal errors.
+        (_, "XX000") if says(&POOL_IS_FULL) => return transient,
         ("28", _) | (_, "42501") => ErrorKind::Denied,
         ("3D" | "3F", _) => ErrorKind::Config,
         _ if ends_session => ErrorKind::Config,

@@ -6,6 +6,7 @@
 mod check;
 mod connection;
 mod errors;
+mod login;
 mod pool;
 mod row;
 mod scheduler;

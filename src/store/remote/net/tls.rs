@@ -1,3 +1,6 @@
+mod verifier;
+
+use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
@@ -10,14 +13,18 @@ use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, ClientConfig, InconsistentKeys, RootCertStore};
 use tower::BoxError;
 
+use self::verifier::Verifier;
 use super::Stream;
 use crate::store::error::Error;
 use crate::store::failure::Failure;
 
+/// PostgreSQL's name in a handshake (ALPN).
+pub(crate) const POSTGRES_PROTOCOL: &[u8] = b"postgresql";
+
 /// The root certificates that a store trusts, and its client certificate.
 ///
 /// The stores use rustls with `ring`, and ignore any crypto provider that the process has
-/// installed. The server's certificate and name are always verified.
+/// installed. A store that is given a `Tls` always verifies the server's certificate and name.
 ///
 /// ```no_run
 /// use std::fs::read;
@@ -34,6 +41,7 @@ pub struct Tls {
     roots: Option<Arc<RootCertStore>>,
     identity: Option<Arc<CertifiedKey>>,
     omits_sni: bool,
+    skips_verification: bool,
 }
 
 impl Tls {
@@ -47,7 +55,8 @@ impl Tls {
 
     /// Trusts the certificate authorities in `pem` instead of the platform's roots.
     ///
-    /// Call this again to add more authorities. Fails if `pem` contains no certificate.
+    /// To trust a server with a self-signed certificate, pass that certificate. Call this again to
+    /// add more authorities. Fails if `pem` contains no certificate.
     pub fn root_pem(self, pem: &[u8]) -> Result<Self, Error> {
         self.with_roots(pem).map_err(|failure| failure.at("TLS"))
     }
@@ -88,12 +97,18 @@ impl Tls {
         Self { omits_sni: true, ..self }
     }
 
+    /// Encrypts without verifying the server. Use it only where plain text would be allowed.
+    pub(crate) fn unverified(self) -> Self {
+        Self { skips_verification: true, ..self }
+    }
+
     /// Returns these settings, with any unset ones taken from `other`.
     pub(crate) fn merged(&self, other: &Self) -> Self {
         Self {
             roots: self.roots.clone().or_else(|| other.roots.clone()),
             identity: self.identity.clone().or_else(|| other.identity.clone()),
             omits_sni: self.omits_sni || other.omits_sni,
+            skips_verification: false,
         }
     }
 
@@ -108,12 +123,26 @@ impl Tls {
         protocol: Option<&[u8]>,
         stream: Stream,
     ) -> io::Result<Stream> {
-        let mut config = self.config().map_err(invalid)?;
+        let trust = match protocol {
+            Some(POSTGRES_PROTOCOL) => {
+                "name the authority's file with `sslrootcert` in the URL, or use `Tls::root_pem`"
+            }
+            _ if self.roots.is_some() => "add the authority with `Tls::root_pem`",
+            _ => "set SSL_CERT_FILE to the authority's file, or use `Tls::root_pem`",
+        };
+        let mut config = self.config(trust).map_err(invalid)?;
         config.alpn_protocols.extend(protocol.map(Vec::from));
         config.enable_sni = !self.omits_sni;
-        let name = ServerName::try_from(host.to_owned()).map_err(invalid)?;
+        let name = match ServerName::try_from(host.to_owned()) {
+            // rustls refuses some names that resolve. It sends no name if it is given an address.
+            Err(_) if self.skips_verification => Ipv4Addr::UNSPECIFIED.into(),
+            name => name.map_err(invalid)?,
+        };
         let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
-        let stream = stream.map_err(with_advice)?;
+        let stream = stream.map_err(|error| {
+            let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+            cause.and_then(|cause| verifier::advice(cause, trust)).map_or(error, invalid)
+        })?;
 
         let (_, session) = stream.get_ref();
         let binding = session.peer_certificates().and_then(|chain| end_point_hash(chain.first()?));
@@ -122,10 +151,16 @@ impl Tls {
         Ok(stream)
     }
 
-    fn config(&self) -> Result<ClientConfig, BoxError> {
-        let builder = ClientConfig::builder_with_provider(Arc::new(provider()))
+    fn config(&self, trust: &str) -> Result<ClientConfig, BoxError> {
+        let roots = || self.roots.clone().or_else(platform_roots);
+        let missing = || format!("the platform has no root certificates; install some, {trust}");
+        let roots = (!self.skips_verification).then(|| roots().ok_or_else(missing)).transpose()?;
+        let provider = provider();
+        let verifier = Verifier { roots, algorithms: provider.signature_verification_algorithms };
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(self.roots.clone().map_or_else(platform_roots, Ok)?);
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match self.identity.clone() {
             Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
             None => builder.with_no_client_auth(),
@@ -170,28 +205,14 @@ fn identity(
     Ok(identity)
 }
 
-/// rustls has no variant for this error, so this matches its text.
-fn with_advice(error: io::Error) -> io::Error {
-    if !error.to_string().contains("UnsupportedCertVersion") {
-        return error;
-    }
-    invalid(format!(
-        "the server's certificate is of version 1; reissue it with a subjectAltName, as \
-         `openssl x509 -req -extfile` can ({error})"
-    ))
-}
-
-fn platform_roots() -> Result<Arc<RootCertStore>, BoxError> {
+fn platform_roots() -> Option<Arc<RootCertStore>> {
     static ROOTS: OnceLock<Arc<RootCertStore>> = OnceLock::new();
     if let Some(roots) = ROOTS.get() {
-        return Ok(roots.clone());
+        return Some(roots.clone());
     }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    if roots.is_empty() {
-        return Err("the platform has no root certificates: install some, or use `root_pem`".into());
-    }
-    Ok(ROOTS.get_or_init(|| Arc::new(roots)).clone())
+    (!roots.is_empty()).then(|| ROOTS.get_or_init(|| Arc::new(roots)).clone())
 }
 
 /// Returns RFC 5929's `tls-server-end-point`: the certificate's hash, with its signature's

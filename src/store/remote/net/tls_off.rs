@@ -5,6 +5,7 @@ use std::io;
 use super::Stream;
 use crate::store::failure::Failure;
 
+pub(crate) const POSTGRES_PROTOCOL: &[u8] = b"postgresql";
 const MISSING: &str = "the URL demands TLS, which needs the feature `tls` of tower-coalesce";
 
 #[derive(Clone, Default)]
@@ -24,6 +25,10 @@ impl Tls {
     }
 
     pub(crate) fn without_sni(self) -> Self {
+        self
+    }
+
+    pub(crate) fn unverified(self) -> Self {
         self
     }
 
