@@ -72,6 +72,20 @@ fn both_forms_are_read_at_any_size() {
     }
 }
 
+/// Postcard records no types, so it can read a timestamp only if it is asked for a `u64`.
+#[test]
+fn binary_format_has_a_u64_at_any_size() {
+    for value in [0, 7, 1 << 53, u64::MAX] {
+        let (timestamp, bytes) = (Timestamp::new(value), postcard::to_allocvec(&value).unwrap());
+        assert_eq!(postcard::to_allocvec(&timestamp).unwrap(), bytes);
+        assert_eq!(postcard::from_bytes(&bytes), Ok(timestamp));
+
+        let (range, bytes) = (Range::inclusive(timestamp, timestamp).unwrap(), bytes.repeat(2));
+        assert_eq!(postcard::to_allocvec(&range).unwrap(), bytes);
+        assert_eq!(postcard::from_bytes(&bytes), Ok(range));
+    }
+}
+
 #[test]
 fn what_is_read_is_checked() {
     refused::<Timestamp>("-1", "timestamp is negative");
