@@ -29,6 +29,9 @@ pub enum ErrorKind {
     /// The coalescer detected a rewind. The reply had a value at or below the high-water mark from
     /// when the request was sent. The message includes both values.
     ///
+    /// A store detects a rewind too, if a reply is not above the value given to its `check_above`.
+    /// The store's error is then the source, and includes the values.
+    ///
     /// The coalescer closes, so a retry fails with [`Closed`](Self::Closed). Raise the upstream's
     /// counter above every value in use, and then build a new coalescer.
     ///
@@ -60,6 +63,23 @@ struct Details {
     /// For `Regressed`: the first value of the reply, and the high-water mark.
     values: Option<(u64, u64, Show)>,
 }
+
+/// The source of a store's error for a reply that is not above the value given to `check_above`.
+///
+/// Wrappers such as `anyhow::Error` hide the error that they wrap, but not that error's source.
+#[cfg(feature = "store")]
+#[derive(Debug)]
+pub(crate) struct Regression;
+
+#[cfg(feature = "store")]
+impl fmt::Display for Regression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the reply was rejected as a regression")
+    }
+}
+
+#[cfg(feature = "store")]
+impl error::Error for Regression {}
 
 impl Error {
     /// Returns the kind of this error.
@@ -97,9 +117,8 @@ impl Error {
         iter::once(self).chain(nested).any(|error| error.kind() == ErrorKind::Regressed)
     }
 
-    /// Returns the chain of sources, including the wrapped errors that `source` skips.
     fn causes(&self) -> impl Iterator<Item = &(dyn error::Error + 'static)> {
-        iter::successors(error::Error::source(self), |&error| wrapped(error).or(error.source()))
+        chain(self).skip(1)
     }
 
     fn new(kind: ErrorKind, message: &'static str, source: Option<BoxError>) -> Self {
@@ -107,7 +126,15 @@ impl Error {
     }
 
     pub(crate) fn upstream(source: impl Into<BoxError>) -> Self {
-        Self::new(ErrorKind::Upstream, "upstream request failed", Some(source.into()))
+        let source = source.into();
+        // `source` is user code, so it can panic.
+        #[cfg(feature = "store")]
+        if crate::util::unwind::contain(|| chain(&*source).any(|cause| cause.is::<Regression>()))
+            .unwrap_or(false)
+        {
+            return Self::new(ErrorKind::Regressed, "upstream went backwards", Some(source));
+        }
+        Self::new(ErrorKind::Upstream, "upstream request failed", Some(source))
     }
 
     pub(crate) fn regressed(first: u64, mark: u64, show: Show) -> Self {
@@ -183,6 +210,13 @@ pub(crate) fn write_sources(error: &dyn error::Error, f: &mut fmt::Formatter<'_>
         Some(sources) => write!(f, ": {sources}"),
         None => Ok(()),
     }
+}
+
+/// Returns an error and its sources, including the wrapped errors that `source` skips.
+fn chain<'a>(
+    error: &'a (dyn error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn error::Error + 'static)> {
+    iter::successors(Some(error), |&error| wrapped(error).or(error.source()))
 }
 
 /// Returns the error inside an `io::Error` or an `Arc`. Their `source` methods skip that error.
