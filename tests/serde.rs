@@ -72,6 +72,15 @@ fn both_forms_are_read_at_any_size() {
     }
 }
 
+/// This is how quick-xml presents `<ts unit="tick">7</ts>`.
+#[test]
+fn text_of_an_xml_element_is_read() {
+    let element = r#"{"@unit":"tick","$text":"7"}"#;
+    assert_eq!(serde_json::from_str::<Timestamp>(element).unwrap(), Timestamp::new(7));
+    refused::<Timestamp>(r#"{"$text":"-7"}"#, "timestamp is negative");
+    refused::<Timestamp>(r#"{"value":"7"}"#, "expected a whole number");
+}
+
 /// Postcard records no types, so it can read a timestamp only if it is asked for a `u64`.
 #[test]
 fn binary_format_has_a_u64_at_any_size() {

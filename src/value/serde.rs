@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use serde::de::{self, Unexpected, Visitor};
+use serde::de::{self, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::number::Number;
@@ -62,7 +62,7 @@ struct Ends<T> {
 
 struct NumberVisitor<N>(PhantomData<N>);
 
-impl<N: Number> Visitor<'_> for NumberVisitor<N> {
+impl<'de, N: Number> Visitor<'de> for NumberVisitor<N> {
     type Value = N;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -71,6 +71,19 @@ impl<N: Number> Visitor<'_> for NumberVisitor<N> {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<N, E> {
         N::parse(text).map_err(E::custom)
+    }
+
+    /// XML has no types, so quick-xml presents `<ts>7</ts>` as a map from `$text` to `"7"`.
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<N, A::Error> {
+        let mut number = None;
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "$text" {
+                number = Some(N::parse(&map.next_value::<String>()?).map_err(de::Error::custom)?);
+            } else {
+                map.next_value::<de::IgnoredAny>()?; // An attribute.
+            }
+        }
+        number.ok_or_else(|| de::Error::invalid_type(Unexpected::Map, &self))
     }
 
     fn visit_i128<E: de::Error>(self, number: i128) -> Result<N, E> {
