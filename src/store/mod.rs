@@ -116,11 +116,14 @@ mod backend;
 mod driver;
 mod drivers;
 mod error;
+mod failover;
 mod failure;
 mod hybrid;
+mod pacer;
 mod remote;
 mod retry;
 mod service;
+mod single_flight;
 mod supervised;
 mod values;
 

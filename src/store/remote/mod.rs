@@ -3,12 +3,9 @@
 #[cfg(any(feature = "etcd", feature = "pd", feature = "timelock"))]
 pub(super) mod base;
 pub(super) mod discovery;
-pub(super) mod failover;
 #[cfg(any(feature = "etcd", feature = "timelock"))]
 pub(super) mod http;
 pub(super) mod net;
-mod pacer;
-pub(super) mod single_flight;
 pub(super) mod url;
 
 use std::fmt;
@@ -16,8 +13,8 @@ use std::fmt;
 use crate::Count;
 use crate::store::backend::{Backend, Reply, Setting};
 use crate::store::error::{Error, ErrorKind};
+use crate::store::failover::{Attempt, ServerList};
 use crate::store::failure::Failure;
-use crate::store::remote::failover::{Attempt, ServerList};
 use crate::store::remote::net::Address;
 use crate::store::values::Block;
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use crate::store::error::ErrorKind;
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::failover::Attempt;
 use crate::store::remote::http::{self, Base, Client};
 
 pub(super) type Gateway = Attempt<Base, Session>;

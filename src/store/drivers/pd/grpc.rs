@@ -18,9 +18,9 @@ use tower::service_fn;
 
 use super::messages::{self, other_cluster, quoted};
 use crate::store::error::ErrorKind;
+use crate::store::failover::Node;
 use crate::store::failure::{Failure, Fault, io_cause};
 use crate::store::remote::base::{self, Base};
-use crate::store::remote::failover::Node;
 use crate::store::remote::net::tls::Tls;
 use crate::store::remote::net::{self, Address};
 

@@ -8,9 +8,9 @@ use super::sql::{self, RowId, Table};
 use super::url::Config;
 use crate::Count;
 use crate::store::error::{Error, ErrorKind};
+use crate::store::failover::ServerList;
 use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid;
-use crate::store::remote::failover::ServerList;
 use crate::store::remote::{At, Counter};
 use crate::util::sync::Mutex;
 

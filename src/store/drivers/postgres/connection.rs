@@ -14,8 +14,8 @@ use super::login::{Driver, Route, log_in};
 use super::scheduler::Limits;
 use super::sql::{IS_STANDBY, Rows, set_limit};
 use super::url::Config;
+use crate::store::failover::Credentials;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::failover::Credentials;
 use crate::store::remote::net::Address;
 
 /// How long a closing connection waits for its server process to end. A healthy one ends far sooner.

@@ -15,8 +15,8 @@ use tokio_postgres::{CancelToken, Client};
 
 use super::errors::refused_login;
 use super::url::Config;
+use crate::store::failover::Credentials;
 use crate::store::failure::Failure;
-use crate::store::remote::failover::Credentials;
 use crate::store::remote::net::tls::{POSTGRES_PROTOCOL, Tls};
 use crate::store::remote::net::{Address, Stream};
 

@@ -16,8 +16,8 @@ use super::connection::{CLOSE_TIMEOUT, Connection};
 use super::scheduler::{Caller, Operation, Reply, Scheduler, Statement};
 use super::url::Config;
 use super::wire;
+use crate::store::failover::{Attempt, Node};
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::failover::{Attempt, Node};
 use crate::util::sync::{Mutex, MutexGuard};
 
 /// A connection that is idle for this long is closed, unless it is the last one.

@@ -12,8 +12,8 @@ use super::url::Config;
 use super::{check, wire};
 use crate::Count;
 use crate::store::error::{Error, ErrorKind};
+use crate::store::failover::ServerList;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::failover::ServerList;
 use crate::store::remote::{At, Counter};
 use crate::store::values::Block;
 

@@ -16,7 +16,7 @@ use crate::store::failure::{Failure, Fault};
 use crate::store::remote::At;
 use crate::store::remote::discovery::first_answer;
 use crate::store::remote::net::Address;
-use crate::store::remote::single_flight::SingleFlight;
+use crate::store::single_flight::SingleFlight;
 use crate::util::sync::Mutex;
 
 /// How many other servers one search may ask.

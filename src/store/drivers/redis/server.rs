@@ -14,7 +14,7 @@ use crate::store::failure::Failure;
 use crate::store::remote::At;
 use crate::store::remote::discovery::first_answer;
 use crate::store::remote::net::{Address, Stream};
-use crate::store::remote::single_flight::SingleFlight;
+use crate::store::single_flight::SingleFlight;
 
 /// The current connection to a server. The `redis` crate's `ConnectionManager` is not used, because
 /// it keeps a connection that has stopped answering.

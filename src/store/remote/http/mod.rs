@@ -15,9 +15,9 @@ use hyper_util::rt::TokioIo;
 
 use self::pool::Pool;
 use crate::store::error::ErrorKind;
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
 pub(crate) use crate::store::remote::base::{Base, nodes};
-use crate::store::remote::failover::Attempt;
 use crate::store::remote::net::tls::Tls;
 use crate::store::remote::net::{Address, Stream};
 

@@ -3,9 +3,9 @@
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{timeout, timeout_at};
 
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::failover::Attempt;
-use crate::store::remote::pacer::Pacer;
+use crate::store::pacer::Pacer;
 use crate::util::sync::Mutex;
 
 const MAX_CONNECTIONS: usize = 64;
