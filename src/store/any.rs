@@ -1,11 +1,14 @@
-use super::backend::{Backend, Setting};
+use std::marker::PhantomData;
+
 use super::driver::Driver;
-use super::error::{Error, ErrorKind};
+use super::drivers::adapter::Adapter;
+use super::error::Error;
 use super::failure::Failure;
+use super::handle::Store;
+use super::hybrid::Kind;
 use super::remote::url;
 use super::service::store;
-use super::supervised::Supervised;
-use super::values::{self, Values};
+use super::values;
 use crate::Timestamp;
 
 const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://, \
@@ -22,8 +25,7 @@ const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://
 ///
 /// # let url = "memory:";
 /// let store = store::Any::new(url, "commits")?;
-/// store.check().await?;
-/// let clock = CoalesceLayer::new().close_on_regression(true).layer(store);
+/// let clock = CoalesceLayer::new().layer(store);
 /// # assert_eq!(clock.fresh().await?.get(), 1);
 /// # Ok(())
 /// # }
@@ -43,8 +45,8 @@ const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://
 /// Separate several servers with commas. To use a setting that only one store has, such as
 /// TimeLock's `token`, build that store and convert it with `From`.
 pub struct Any<T = Timestamp> {
-    pub(super) backend: Box<dyn Backend>,
-    pub(super) values: Values<T>,
+    store: Store,
+    values: PhantomData<fn() -> T>,
 }
 
 store!(@methods Any, timeout = "the store's", retry_for = "the store's", sequence = "counter");
@@ -94,28 +96,24 @@ impl Any {
     /// Builds a store from your own [`Driver`].
     ///
     /// By default, each attempt has a [`timeout`](Self::timeout) of 2 s. Timeouts and
-    /// [`Unavailable`](ErrorKind::Unavailable) errors are retried until
+    /// [`Unavailable`](super::ErrorKind::Unavailable) errors are retried until
     /// [`retry_for`](Self::retry_for) has passed, which is 10 s by default.
     ///
     /// If the driver returns more values than were requested, the extra values are discarded.
     /// `hybrid(true)` is unsupported, and `tls` has no effect.
     pub fn from_driver<D: Driver>(driver: D) -> Self {
-        let backend = Box::new(Supervised::new(values::name::<D>(), driver));
-        Self { backend, values: Values::new() }
+        Self::wrap(Store::local(values::name::<D>(), Adapter::new(driver)).only(Kind::Plain))
     }
 }
 
 impl<T> Any<T> {
-    /// Chooses between a [hybrid counter](crate::store#hybrid-counters) and a plain one.
+    /// Chooses between a [hybrid counter](crate::store#hybrid-counters) and a plain one. By
+    /// default, the counter keeps the kind that it has.
     ///
     /// PD is always hybrid. With `true`, etcd, TimeLock and a [`Driver`] fail with
-    /// [`Unsupported`](ErrorKind::Unsupported).
+    /// [`Unsupported`](super::ErrorKind::Unsupported).
     pub fn hybrid(mut self, hybrid: bool) -> Result<Self, Error> {
-        self.backend.set(Setting::Hybrid(hybrid));
-        if hybrid && !self.backend.is_hybrid() {
-            let what = "its counter cannot be hybrid; use it as a plain counter";
-            return Err(Failure::counter(ErrorKind::Unsupported, what).at(self.backend.store()));
-        }
+        self.store.set_hybrid(hybrid)?;
         Ok(self)
     }
 }

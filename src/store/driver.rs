@@ -1,9 +1,7 @@
-use std::any::TypeId;
-use std::cell::Cell;
 use std::fmt::Debug;
 
-use super::backend::verify_raised;
 use super::error::{Error, ErrorKind};
+use super::server::verify_raised;
 use crate::{Count, Range};
 
 /// A store that you implement yourself.
@@ -35,9 +33,7 @@ use crate::{Count, Range};
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), tower::BoxError> {
-/// let store = Any::from_driver(Counter::default());
-/// store.check().await?;
-/// let clock = CoalesceLayer::new().close_on_regression(true).layer(store);
+/// let clock = CoalesceLayer::new().layer(Any::from_driver(Counter::default()));
 /// assert_eq!(clock.fresh().await?.get(), 1);
 /// # Ok(())
 /// # }
@@ -48,7 +44,8 @@ use crate::{Count, Range};
 /// - Each method makes one attempt. Return [`ErrorKind::Unavailable`] for a transient failure, and
 ///   the store calls the method again. Every other kind goes straight to the caller.
 /// - A method may be called again after it has taken effect, for example when a reply is lost.
-/// - Methods are called concurrently, and must not block the thread.
+/// - Methods are called concurrently, and must not block the thread. They may wait for a pool: an
+///   attempt's timeout restarts whenever an earlier attempt is answered.
 /// - A future is dropped when its attempt times out. Do not reuse a connection whose reply you have
 ///   not read, or a later request could receive that reply.
 /// - The `Debug` output and the errors are shown to users, so keep passwords out of them.
@@ -67,19 +64,19 @@ pub trait Driver: Debug + Send + Sync + 'static {
     /// The default takes one value and returns it. Override it if the server can read the counter,
     /// so that a failed `check_above` leaves the counter unchanged.
     fn current(&self) -> impl Future<Output = Result<i64, Error>> + Send {
-        async {
-            let value = self.advance(Count::ONE).await?.first();
-            _ = TAKEN.try_with(|taken| taken.set(Some((identity(self), value))));
-            Ok(value)
-        }
+        async { Ok(self.advance(Count::ONE).await?.first()) }
     }
 
-    /// Fails unless the counter can be reached and the server is configured to keep it.
+    /// Tests whether the server is configured to keep its counters.
     ///
-    /// Use [`ErrorKind::Unsafe`] for a setting that could cause repeated values, and say what to
-    /// change. The default calls [`current`](Self::current).
+    /// Return [`ErrorKind::Unsafe`] for a setting that could cause repeated values, and say what to
+    /// change. The store calls this before its first value, after a transient failure, and about
+    /// every 10 s while in use, once for all sequences. Only `Unsafe` stops requests.
+    ///
+    /// The store's own `check` reports every error of this method, and then calls
+    /// [`current`](Self::current). The default tests nothing.
     fn check(&self) -> impl Future<Output = Result<(), Error>> + Send {
-        async { self.current().await.map(drop) }
+        async { Ok(()) }
     }
 
     /// Creates the counter at zero if it is missing. It must never reset an existing counter.
@@ -87,6 +84,21 @@ pub trait Driver: Debug + Send + Sync + 'static {
     /// The default does nothing.
     fn create(&self) -> impl Future<Output = Result<(), Error>> + Send {
         async { Ok(()) }
+    }
+
+    /// Like [`raise_to`](Self::raise_to), but creates a missing counter at `value`, in one step.
+    ///
+    /// The default calls `raise_to`. It fails with [`ErrorKind::Unsupported`] if the counter is
+    /// missing, because clients could take values between a `create` and a `raise_to`.
+    fn create_above(&self, value: i64) -> impl Future<Output = Result<(), Error>> + Send {
+        async move {
+            let steps = "this driver cannot create a counter above a value in one step; implement \
+                `Driver::create_above`, or stop all clients and call `create` and `raise_to`";
+            self.raise_to(value).await.map_err(|error| match error.kind() {
+                ErrorKind::NoCounter => Error::new(ErrorKind::Unsupported, steps),
+                _ => error,
+            })
+        }
     }
 
     /// Makes every later value greater than `value`. It must never lower the counter.
@@ -110,28 +122,4 @@ pub trait Driver: Debug + Send + Sync + 'static {
         _ = name;
         Err(Error::new(ErrorKind::Unsupported, "this driver has only one sequence"))
     }
-}
-
-/// Identifies a driver. The type is needed because a wrapper and the driver inside it can have the
-/// same address.
-type Identity = (TypeId, usize);
-
-fn identity<D: ?Sized + 'static>(driver: &D) -> Identity {
-    (TypeId::of::<D>(), std::ptr::from_ref(driver).addr())
-}
-
-tokio::task_local! {
-    /// The value that the default `current` took during a check, and the driver that took it.
-    static TAKEN: Cell<Option<(Identity, i64)>>;
-}
-
-/// Runs the driver's `check`. If that took a value through the default `current`, returns the
-/// value, so that `check_above` does not have to take a second one.
-pub(super) async fn check(driver: &impl Driver) -> Result<Option<i64>, Error> {
-    let check = async {
-        driver.check().await?;
-        let taken = TAKEN.with(Cell::get);
-        Ok(taken.filter(|(taker, _)| *taker == identity(driver)).map(|(_, value)| value))
-    };
-    TAKEN.scope(Cell::new(None), check).await
 }

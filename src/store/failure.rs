@@ -1,7 +1,9 @@
 //! The failure of one attempt, and how the store reacts to it.
 
 use std::borrow::Cow;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{error, fmt, io, iter};
 
@@ -9,6 +11,7 @@ use tower::BoxError;
 use tower::timeout::error::Elapsed;
 
 use super::error::{Error, ErrorKind, Source};
+use crate::util::unwind::{Panic, contain};
 
 /// An [`Error`] that does not name its store and server yet.
 #[derive(Clone, Debug)]
@@ -26,8 +29,8 @@ pub(crate) enum Fault {
     Unreachable,
     /// The connection failed. The next server is tried.
     Disconnected,
-    /// A reused connection failed, perhaps only because it was idle for too long. The attempt is
-    /// repeated on a new connection.
+    /// The attempt relied on something that is out of date, such as a connection that was idle for
+    /// too long. It is repeated at once.
     Stale,
     /// The server cannot serve requests now. The next server is tried.
     Unavailable,
@@ -103,6 +106,11 @@ impl Failure {
         Self { what: what.into(), ..self }
     }
 
+    /// Adds advice to the message.
+    pub(crate) fn followed_by(self, advice: &str) -> Self {
+        Self { what: format!("{}; {advice}", self.what).into(), ..self }
+    }
+
     /// Names the server that failed, if it is not the server that the attempt started at.
     pub(crate) fn about(self, server: impl fmt::Display) -> Self {
         Self { what: format!("{server}: {}", self.what).into(), ..self }
@@ -110,6 +118,10 @@ impl Failure {
 
     pub(crate) fn source<E: error::Error + 'static>(&self) -> Option<&E> {
         self.source.as_deref()?.downcast_ref()
+    }
+
+    pub(crate) fn is_timeout(&self) -> bool {
+        self.source::<Elapsed>().is_some()
     }
 
     /// Marks a disconnect as [`Fault::Stale`] if the connection was opened before this attempt.
@@ -125,6 +137,13 @@ impl Failure {
         matches!(self.fault, Fault::Counter(_) | Fault::Locked)
     }
 
+    /// Returns whether the next attempt at the same address may reach another server, or the same
+    /// server after a restart.
+    pub(crate) fn may_change_server(&self) -> bool {
+        use Fault::{Disconnected, Stale, Unavailable, Unreachable};
+        matches!(self.fault, Unreachable | Disconnected | Stale | Unavailable)
+    }
+
     /// Converts the failure to an error whose message starts with `place`.
     pub(crate) fn at(self, place: impl fmt::Display) -> Error {
         Error::from(self).at(place)
@@ -133,7 +152,47 @@ impl Failure {
 
 impl From<Failure> for Error {
     fn from(Failure { fault, what, source }: Failure) -> Self {
-        Self { kind: fault.kind(), message: what.into_owned(), source }
+        Self { kind: fault.kind(), message: what.into_owned(), source, is_regression: false }
+    }
+}
+
+/// For the errors of a user's driver, of which only `Unavailable` is retried.
+impl From<Error> for Failure {
+    fn from(Error { kind, message, source, .. }: Error) -> Self {
+        let is_transient = kind == ErrorKind::Unavailable;
+        let fault = if is_transient { Fault::Unavailable } else { Fault::Counter(kind) };
+        Self { fault, what: message.into(), source }
+    }
+}
+
+impl From<Panic> for Failure {
+    fn from(panic: Panic) -> Self {
+        Self::counter(ErrorKind::Other, "the driver panicked").because(panic)
+    }
+}
+
+/// Turns a panic in `work` into a failure, and ignores a panic while `work` is dropped. It may run
+/// a user's driver, or the function given to `password_with` or `token_with`.
+pub(crate) struct CatchPanic<F: ?Sized>(Option<Pin<Box<F>>>);
+
+impl<F: ?Sized> CatchPanic<F> {
+    pub(crate) fn new(work: Pin<Box<F>>) -> Self {
+        Self(Some(work))
+    }
+}
+
+impl<R, F: Future<Output = Result<R, Failure>> + ?Sized> Future for CatchPanic<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let Some(work) = &mut self.0 else { return Poll::Pending };
+        contain(|| work.as_mut().poll(cx)).unwrap_or_else(|panic| Poll::Ready(Err(panic.into())))
+    }
+}
+
+impl<F: ?Sized> Drop for CatchPanic<F> {
+    fn drop(&mut self) {
+        _ = contain(|| drop(self.0.take()));
     }
 }
 

@@ -112,20 +112,21 @@
 )]
 
 mod any;
-mod backend;
 mod driver;
 mod drivers;
 mod error;
 mod failover;
 mod failure;
+mod handle;
 mod hybrid;
 mod pacer;
 mod remote;
-mod retry;
+mod server;
 mod service;
+mod settings;
 mod single_flight;
-mod supervised;
 mod values;
+mod verdict;
 
 pub use any::Any;
 pub use driver::Driver;

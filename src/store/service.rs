@@ -2,20 +2,33 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll};
 
-use super::error::Error;
-use crate::Range;
+use super::error::{Error, ErrorKind};
+use super::failure::Failure;
+use super::handle::Store;
+use super::server::Change;
+use super::values;
+use crate::{Count, Ordinal, Range};
 
 /// The future of a store's reply. The request is sent when the future is first polled.
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<T>(Pin<Box<dyn Future<Output = Result<Range<T>, Error>> + Send>>);
 
-impl<T> ResponseFuture<T> {
-    pub(crate) fn new(
-        reply: impl Future<Output = Result<Range<T>, Error>> + Send + 'static,
-    ) -> Self {
-        Self(Box::pin(reply))
+impl<T: Ordinal + TryFrom<i64> + 'static> ResponseFuture<T> {
+    pub(super) fn new(store: Store, count: Count) -> Self {
+        Self(Box::pin(async move {
+            store.admit_value_type()?;
+            // Read before the request, which may overlap with a `check_above` of a later value.
+            let in_use = store.settings.in_use.load(SeqCst);
+            let block = store.run(false, move |it, at| it.advance(at, count)).await?.block();
+            if in_use > i64::MIN {
+                let result = store.in_store(verify_above(block.first() - 1, in_use));
+                result.map_err(|error| Error { is_regression: true, ..error })?;
+            }
+            store.in_store(block.into_range())
+        }))
     }
 }
 
@@ -33,8 +46,42 @@ impl<T> fmt::Debug for ResponseFuture<T> {
     }
 }
 
-/// Gives a store the methods and traits that all stores have. Its fields must be `backend`, a
-/// [`Backend`](super::backend::Backend), and `values`. The two texts document its defaults.
+impl Store {
+    /// Returns a number that every later value exceeds.
+    pub(super) async fn check(&self) -> Result<i128, Error> {
+        self.admit_value_type()?;
+        self.run(true, |server, at| server.check(at)).await
+    }
+
+    pub(super) async fn check_above(&self, value: i64) -> Result<(), Error> {
+        self.settings.in_use.fetch_max(value, SeqCst);
+        self.in_store(verify_above(self.check().await?, value))
+    }
+
+    pub(super) async fn change(&self, change: Change) -> Result<(), Error> {
+        self.run(true, move |server, at| server.change(at, change)).await
+    }
+
+    pub(super) fn number<T: Ordinal + TryFrom<i64>>(&self, value: T) -> Result<i64, Error> {
+        self.in_store(values::number(value))
+    }
+}
+
+/// Fails unless the values above `floor` are also above `in_use`.
+fn verify_above(floor: i128, in_use: i64) -> Result<(), Failure> {
+    if floor >= in_use.into() {
+        return Ok(());
+    }
+    let what = format!(
+        "the counter is at {floor}, but {in_use} is already in use, so values would repeat; check \
+         the URL and the counter's name, or stop all clients and call `raise_to` with a value above \
+         every value in use"
+    );
+    Err(Failure::counter(ErrorKind::Unsafe, what))
+}
+
+/// Gives a store the methods and traits that all stores have. Its fields must be `store`, a
+/// [`Store`], and `values`, a `PhantomData`. The two texts document its defaults.
 ///
 /// `sequence = "key"` adds the method `sequence`, and says what a name stands for.
 macro_rules! store {
@@ -43,7 +90,7 @@ macro_rules! store {
 
         impl<T> From<$Store<T>> for $crate::store::Any<T> {
             fn from(store: $Store<T>) -> Self {
-                Self { backend: Box::new(store.backend), values: store.values }
+                Self::wrap(store.store)
             }
         }
     };
@@ -52,19 +99,23 @@ macro_rules! store {
             use std::task::{Context, Poll};
             use std::time::Duration;
 
-            #[allow(unused_imports, reason = "`Any` calls it through a trait object")]
-            use $crate::store::backend::Backend;
-            use $crate::store::backend::Setting;
-            use $crate::store::failure::Failure;
-            use $crate::store::values::{self, Values};
-            use $crate::store::{Error, ResponseFuture};
+            use $crate::store::handle::Store;
+            use $crate::store::server::Change;
+            use $crate::store::{Error, ResponseFuture, values};
             use $crate::{Count, Ordinal, Range};
 
             impl<T> $Store<T> {
+                pub(crate) fn wrap(store: Store) -> Self {
+                    Self { store, values: std::marker::PhantomData }
+                }
+
                 #[doc = concat!("Sets the time limit for one attempt, including the time to connect. The default is ", $timeout, ".")]
+                ///
+                /// The limit restarts whenever the server answers an earlier request, so a request
+                /// does not time out just because many others are ahead of it.
                 #[must_use]
                 pub fn timeout(mut self, timeout: Duration) -> Self {
-                    self.backend.set(Setting::Timeout(timeout));
+                    self.store.settings_mut().timeout = timeout;
                     self
                 }
 
@@ -75,7 +126,7 @@ macro_rules! store {
                 /// attempt that has begun runs until its own timeout.
                 #[must_use]
                 pub fn retry_for(mut self, retry_for: Duration) -> Self {
-                    self.backend.set(Setting::RetryFor(retry_for));
+                    self.store.settings_mut().retry_for = retry_for;
                     self
                 }
 
@@ -84,14 +135,28 @@ macro_rules! store {
                 #[cfg(feature = "tls")]
                 #[must_use]
                 pub fn tls(mut self, tls: $crate::store::Tls) -> Self {
-                    self.backend.set(Setting::Tls(tls));
+                    self.store.reconnect_with().tls = tls;
+                    self
+                }
+
+                /// Skips the [server tests](crate::store#verification), in requests and in `check`.
+                /// The default is the URL's parameter `assume_safe`, or else `false`.
+                ///
+                /// Use it for a server that is safe in a way that the store cannot see, such as one
+                /// whose replica is never promoted. If that server does lose writes, a plain counter
+                /// repeats values. It does not turn off Redis's fence, or allow a plain counter under
+                /// Sentinel or Cluster.
+                #[must_use]
+                pub fn assume_safe(mut self, assume_safe: bool) -> Self {
+                    self.store.settings_mut().assume_safe = assume_safe;
                     self
                 }
 
                 /// Changes the type of the values. A request fails if its values do not fit.
                 #[must_use]
-                pub fn values<U: Ordinal + TryFrom<i64>>(self) -> $Store<U> {
-                    $Store { backend: self.backend, values: Values::new() }
+                pub fn values<U: Ordinal + TryFrom<i64>>(mut self) -> $Store<U> {
+                    self.store.settings_mut().narrow_type = values::narrow_type::<U>();
+                    $Store::wrap(self.store)
                 }
 
                 $(
@@ -100,60 +165,69 @@ macro_rules! store {
                     /// Fails if the store cannot hold that name. etcd and PD have only one sequence,
                     /// so they fail with [`Unsupported`](crate::store::ErrorKind::Unsupported).
                     pub fn sequence(&self, name: &str) -> Result<Self, Error> {
-                        let mut store = self.clone();
-                        store.backend.select(name)?;
-                        Ok(store)
+                        self.store.clone().select(name).map(Self::wrap)
                     }
                 )?
 
-                /// Checks that the counter can be reached, and that the server is configured to keep
-                /// it. The error names the cause and the fix.
+                /// Fails if a request would fail. The error names the cause and the fix.
                 ///
-                /// It does not change the counter, except on TimeLock and PD, where it takes one
-                /// value. Each store's documentation lists what it checks. At start-up, prefer
-                /// [`check_above`](Self::check_above), which also detects a rewind.
+                /// Requests [verify the server](crate::store#verification) by themselves, so you need
+                /// this only to find a problem before the first request. It does not change the
+                /// counter, except on TimeLock and PD, where it takes one value.
                 pub async fn check(&self) -> Result<(), Error> {
-                    self.admit()?;
-                    self.backend.check().await.map(drop)
+                    self.store.check().await.map(drop)
                 }
 
                 /// Runs [`check`](Self::check), and then fails with
                 /// [`Unsafe`](crate::store::ErrorKind::Unsafe) unless the next value would be greater
                 /// than `value`.
                 ///
-                /// Call it at every start with the highest value in your data. Read that value
-                /// first, because other processes may store higher values in the meantime. A process
-                /// then refuses to start after the server has lost writes, before it serves a request.
+                /// Call it at start-up with the highest value in your data, to detect a restored
+                /// backup or a wrong URL. Read that value first, because other processes may store
+                /// higher values in the meantime.
                 ///
-                /// It takes no more values than `check`. A missing Redis key counts as zero, and a
-                /// hybrid counter counts as at least its server's clock.
+                /// This store and its clones remember `value`, even if the check fails. A later reply
+                /// at or below it is a [regression](crate::Error::is_regression).
+                ///
+                /// It takes no more values than `check`. A hybrid counter counts as at least its
+                /// server's clock.
                 pub async fn check_above(&self, value: T) -> Result<(), Error>
                 where
                     T: Ordinal + TryFrom<i64>,
                 {
-                    self.admit()?;
-                    let value = self.in_store(values::number(value))?;
-                    self.in_store(values::verify_above(self.backend.check_floor().await?, value))
+                    self.store.check_above(self.store.number(value)?).await
                 }
 
                 /// Returns the counter's value. Every later value is greater.
                 ///
                 /// It takes no value, except on TimeLock and PD, where it takes one. A missing key or
-                /// row is [`NoCounter`](crate::store::ErrorKind::NoCounter), on Redis too.
+                /// row is [`NoCounter`](crate::store::ErrorKind::NoCounter).
                 pub async fn current(&self) -> Result<T, Error>
                 where
                     T: Ordinal + TryFrom<i64>,
                 {
-                    self.in_store(values::counter_value(self.backend.current().await?))
+                    let number = self.store.run(false, |server, at| server.current(at)).await?;
+                    self.store.in_store(values::counter_value(number))
                 }
 
-                /// Creates the counter at zero, if it is missing and the store needs it to exist.
-                /// PostgreSQL and SQLite do, and it also creates their table.
+                /// Creates the counter at zero, if it is missing. On PostgreSQL and SQLite, it also
+                /// creates the table. On a Redis that can lose writes, the new counter is hybrid.
                 ///
-                /// Call it once when you set up the store, not at every start. If the counter is ever
-                /// lost, requests should fail, and `create` would restart it from zero instead.
+                /// Call it once when you set up the store. A program that called it at every start
+                /// would restart a lost counter from zero, where requests should fail.
                 pub async fn create(&self) -> Result<(), Error> {
-                    self.backend.create().await
+                    self.store.change(Change::Create).await
+                }
+
+                /// Like [`raise_to`](Self::raise_to), but creates a missing counter at `value`.
+                ///
+                /// That is one step, so no client can take a value from the new counter before it is
+                /// raised. Use it if your data already holds values, or if the counter was lost.
+                pub async fn create_above(&self, value: T) -> Result<(), Error>
+                where
+                    T: Ordinal + TryFrom<i64>,
+                {
+                    self.store.change(Change::CreateAbove(self.store.number(value)?)).await
                 }
 
                 /// Makes every later value greater than `value`.
@@ -169,17 +243,7 @@ macro_rules! store {
                 where
                     T: Ordinal + TryFrom<i64>,
                 {
-                    let value = self.in_store(values::number(value))?;
-                    self.backend.raise_to(value).await
-                }
-
-                fn admit(&self) -> Result<(), Error> {
-                    self.in_store(self.values.admit(self.backend.is_hybrid()))
-                }
-
-                /// Adds the store's name to a failure.
-                fn in_store<R>(&self, result: Result<R, Failure>) -> Result<R, Error> {
-                    result.map_err(|failure| failure.at(self.backend.store()))
+                    self.store.change(Change::RaiseTo(self.store.number(value)?)).await
                 }
             }
 
@@ -196,18 +260,13 @@ macro_rules! store {
                 }
 
                 fn call(&mut self, count: Count) -> Self::Future {
-                    let store = self.clone();
-                    ResponseFuture::new(async move {
-                        store.admit()?;
-                        let block = store.backend.advance(count).await?;
-                        store.in_store(block.into_range())
-                    })
+                    ResponseFuture::new(self.store.clone(), count)
                 }
             }
 
             impl<T> Clone for $Store<T> {
                 fn clone(&self) -> Self {
-                    Self { backend: self.backend.clone(), values: self.values }
+                    Self::wrap(self.store.clone())
                 }
             }
 
@@ -215,9 +274,9 @@ macro_rules! store {
                 fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                     let mut f = f.debug_struct(stringify!($Store));
                     if stringify!($Store) == "Any" {
-                        f.field("store", &self.backend.store());
+                        f.field("store", &self.store.label);
                     }
-                    self.backend.debug(&mut f);
+                    self.store.debug(&mut f);
                     f.finish_non_exhaustive()
                 }
             }

@@ -1,22 +1,16 @@
-//! Lets all requests share one connect, or one question about where the primary is.
+//! Lets all requests share one connect, one login, or one question to a server.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
-use std::time::Duration;
+use std::sync::Arc;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::failover::Attempt;
+use super::failure::{CatchPanic, Failure, Fault};
 use super::pacer::Pacer;
-use crate::store::error::ErrorKind;
-use crate::store::failure::{Failure, Fault};
-use crate::store::remote::net::Address;
 use crate::util::sync::Mutex;
-use crate::util::unwind::contain;
 
-/// A value that is created on first use, and kept until it is discarded.
+/// A value that is created on first use, and kept until it is replaced or discarded.
 ///
 /// The value is created in a task with its own full timeout. If a waiting request created it
 /// instead, the work would end with that request's timeout. During an outage the oldest request has
@@ -27,100 +21,118 @@ use crate::util::unwind::contain;
 pub(crate) struct SingleFlight<T>(Mutex<State<T>>);
 
 struct State<T> {
-    latest: Option<Flight<T>>,
+    value: Option<T>,
+    /// The task, and when it is overdue. It never reports if its runtime is no longer polled.
+    flight: Option<(Outcome<T>, Option<Instant>)>,
     pacer: Pacer,
 }
 
 /// Holds `None` until the task ends.
 type Outcome<T> = watch::Receiver<Option<Result<T, Failure>>>;
 
-struct Flight<T> {
-    outcome: Outcome<T>,
-    start: Instant,
-    timeout: Duration,
-}
-
 impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
     /// Returns the value if it exists.
     pub(crate) fn get(&self) -> Option<T> {
-        self.0.lock().latest.as_ref()?.outcome.borrow().as_ref()?.as_ref().ok().cloned()
+        self.0.lock().value().clone()
     }
 
-    /// Returns the value, and creates it first if necessary. `create` receives a new attempt with a
-    /// full timeout, and contacts the server at `address`.
-    pub(crate) async fn get_or_create<C, S, F>(
+    /// Returns the value if it `is_usable`, and otherwise a new one. Other requests can use the old
+    /// value in the meantime.
+    pub(crate) async fn get_or_create<F>(
         &self,
-        attempt: &Attempt<C, S>,
-        address: &Address,
-        create: impl FnOnce(Attempt<C, S>) -> F + Send + 'static,
+        at: &Attempt,
+        is_usable: impl FnOnce(&T) -> bool,
+        create: impl FnOnce(Arc<Attempt>) -> F,
     ) -> Result<T, Failure>
     where
-        Attempt<C, S>: Send + 'static,
-        F: Future<Output = Result<T, Failure>> + Send,
+        F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
-        let (mut outcome, new_task) = self.0.lock().join_or_start(attempt.timeout);
-        if let Some((sender, pause_until)) = new_task {
-            let (attempt, address) = (attempt.clone(), address.clone());
-            tokio::spawn(async move {
-                if let Some(end) = pause_until {
-                    sleep_until(end).await;
-                }
-                let (limit, attempt) = (attempt.timeout, attempt.restarted());
-                let result = timeout(limit, catch_panic(create(attempt))).await;
-                sender.send_replace(Some(result.unwrap_or_else(|_| Err(address.silence(limit)))));
-            });
-        }
+        let mut outcome = match self.join_or_start(at, is_usable, create) {
+            Ok(value) => return Ok(value),
+            Err(outcome) => outcome,
+        };
         let result = outcome.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        at.requeue();
         let cancelled = || Failure::new(Fault::Stale, "the runtime that was connecting shut down");
         result.unwrap_or_else(|| Err(cancelled()))
     }
 
-    /// Discards the value if it meets `condition`. A task that is still running is not affected.
+    /// Starts to replace the value unless it `is_fresh`, and does not wait for the result.
+    pub(crate) fn refresh<F>(
+        &self,
+        at: &Attempt,
+        is_fresh: impl FnOnce(&T) -> bool,
+        create: impl FnOnce(Arc<Attempt>) -> F,
+    ) where
+        F: Future<Output = Result<T, Failure>> + Send + 'static,
+    {
+        _ = self.join_or_start(at, is_fresh, create);
+    }
+
+    pub(crate) fn set(&self, value: T) {
+        let _dropped_after_unlocking = self.0.lock().value().replace(value);
+    }
+
+    /// Discards the value if it meets `condition`, along with any replacement that is under way.
     pub(crate) fn discard_if(&self, condition: impl FnOnce(&T) -> bool) {
-        let _dropped_after_unlocking = self.0.lock().latest.take_if(
-            |flight| matches!(&*flight.outcome.borrow(), Some(Ok(value)) if condition(value)),
-        );
+        let mut state = self.0.lock();
+        let discarded = state.value().take_if(|value| condition(value));
+        state.flight.take_if(|_| discarded.is_some());
+        drop(state);
+    }
+
+    fn join_or_start<F>(
+        &self,
+        at: &Attempt,
+        is_usable: impl FnOnce(&T) -> bool,
+        create: impl FnOnce(Arc<Attempt>) -> F,
+    ) -> Result<T, Outcome<T>>
+    where
+        F: Future<Output = Result<T, Failure>> + Send + 'static,
+    {
+        let mut state = self.0.lock();
+        if let Some(value) = state.value().as_ref().filter(|value| is_usable(value)) {
+            return Ok(value.clone());
+        }
+        let now = Instant::now();
+        if let Some((outcome, overdue)) = &state.flight {
+            if overdue.is_none_or(|overdue| now < overdue) {
+                return Err(outcome.clone());
+            }
+        }
+        let pause_until = state.pacer.blocked_until();
+        state.pacer.record(at.timeout);
+        let ((sender, outcome), start) = (watch::channel(None), pause_until.unwrap_or(now));
+        state.flight = Some((outcome.clone(), start.checked_add(at.timeout)));
+        drop(state);
+
+        let at = Arc::new(at.at(&at.node, start));
+        let work = CatchPanic::new(Box::pin(create(at.clone())));
+        tokio::spawn(async move {
+            if let Some(end) = pause_until {
+                sleep_until(end).await;
+            }
+            sender.send_replace(Some(at.limit(work).await));
+        });
+        Err(outcome)
     }
 }
 
 impl<T> Default for SingleFlight<T> {
     fn default() -> Self {
-        Self(Mutex::new(State { latest: None, pacer: Pacer::default() }))
+        Self(Mutex::new(State { value: None, flight: None, pacer: Pacer::default() }))
     }
 }
 
-/// Where a new task sends its result, and the end of the pause before it starts.
-type NewTask<T> = (watch::Sender<Option<Result<T, Failure>>>, Option<Instant>);
-
-impl<T> State<T> {
-    fn join_or_start(&mut self, timeout: Duration) -> (Outcome<T>, Option<NewTask<T>>) {
-        if let Some(flight) = self.latest.as_ref().filter(|flight| flight.can_succeed()) {
-            return (flight.outcome.clone(), None);
+impl<T: Clone> State<T> {
+    /// Collects the result of a task that has ended, and returns the value.
+    fn value(&mut self) -> &mut Option<T> {
+        let has_ended = |it: &Outcome<T>| it.has_changed().is_err() || it.borrow().is_some();
+        if let Some((outcome, _)) = self.flight.take_if(|(outcome, _)| has_ended(outcome)) {
+            if let Some(Ok(value)) = &*outcome.borrow() {
+                self.value = Some(value.clone());
+            }
         }
-        let pause_until = self.pacer.blocked_until();
-        self.pacer.record(timeout);
-        let (sender, outcome) = watch::channel(None);
-        let start = pause_until.unwrap_or_else(Instant::now);
-        self.latest = Some(Flight { outcome: outcome.clone(), start, timeout });
-        (outcome, Some((sender, pause_until)))
+        &mut self.value
     }
-}
-
-impl<T> Flight<T> {
-    /// A task never reports if its runtime has shut down, or is no longer polled.
-    fn can_succeed(&self) -> bool {
-        let is_running = self.outcome.has_changed().is_ok() && self.start.elapsed() < self.timeout;
-        self.outcome.borrow().as_ref().map_or(is_running, Result::is_ok)
-    }
-}
-
-/// The work may call the user's `password_with`.
-async fn catch_panic<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let mut work = pin!(work);
-    let failure = || Failure::new(Fault::Permanent(ErrorKind::Other), "cannot connect");
-    poll_fn(|cx| {
-        contain(|| work.as_mut().poll(cx))
-            .unwrap_or_else(|panic| Poll::Ready(Err(failure().because(panic))))
-    })
-    .await
 }

@@ -1,7 +1,6 @@
 //! Converts between a store's numbers and the user's value type.
 
 use std::any::type_name;
-use std::marker::PhantomData;
 
 use super::error::ErrorKind;
 use super::failure::Failure;
@@ -9,6 +8,7 @@ use super::hybrid;
 use crate::{Count, Ordinal, Range};
 
 /// The numbers that a store granted, wide enough that no arithmetic on its reply overflows.
+#[derive(Clone, Copy)]
 pub(crate) struct Block {
     first: i128,
     count: Count,
@@ -21,6 +21,10 @@ impl Block {
 
     pub(crate) fn ending_at(last: i64, count: Count) -> Self {
         Self::starting_at(i128::from(last) - i128::from(count.get() - 1), count)
+    }
+
+    pub(crate) fn first(&self) -> i128 {
+        self.first
     }
 
     pub(crate) fn last(&self) -> i128 {
@@ -38,39 +42,11 @@ impl Block {
     }
 }
 
-/// Records facts about the value type, for methods that have no bounds on `T`.
-pub(crate) struct Values<T> {
-    holds_hybrid: bool,
-    marker: PhantomData<fn() -> T>,
+/// Returns the name of `T` if it is too narrow for hybrid values.
+pub(crate) fn narrow_type<T: Ordinal + TryFrom<i64>>() -> Option<&'static str> {
+    let widest = value::<T>(hybrid::MUST_FIT.into());
+    widest.and_then(|it| T::from_ordinal(it.to_ordinal())).is_none().then(name::<T>)
 }
-
-impl<T: Ordinal + TryFrom<i64>> Values<T> {
-    pub(crate) fn new() -> Self {
-        let holds = |number| value::<T>(number).and_then(|it| T::from_ordinal(it.to_ordinal()));
-        Self { holds_hybrid: holds(hybrid::MUST_FIT.into()).is_some(), marker: PhantomData }
-    }
-}
-
-impl<T> Values<T> {
-    /// Refuses a type that is too narrow for hybrid values. This runs before the counter jumps,
-    /// because the jump cannot be undone.
-    pub(crate) fn admit(self, is_hybrid: bool) -> Result<(), Failure> {
-        if is_hybrid && !self.holds_hybrid {
-            let what =
-                format!("{} is too narrow for hybrid values, which have 18 digits", name::<T>());
-            return Err(Failure::config(what));
-        }
-        Ok(())
-    }
-}
-
-impl<T> Clone for Values<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Values<T> {}
 
 /// Returns the number that `T::try_from` converts to `wanted`.
 ///
@@ -93,19 +69,6 @@ pub(crate) fn counter_value<T: TryFrom<i64>>(number: i128) -> Result<T, Failure>
         let what = format!("the counter is at {number}, which is out of range for {}", name::<T>());
         Failure::counter(ErrorKind::BadCounter, what)
     })
-}
-
-/// Decides `check_above`, given that every later value exceeds `floor`.
-pub(crate) fn verify_above(floor: i128, highest: i64) -> Result<(), Failure> {
-    if floor >= highest.into() {
-        return Ok(());
-    }
-    let what = format!(
-        "the counter is at {floor}, but {highest} is already in use, so values would repeat; check \
-         the URL and the counter's name, or stop all clients and call `raise_to` with a value above \
-         every value in use"
-    );
-    Err(Failure::counter(ErrorKind::Unsafe, what))
 }
 
 fn value<T: TryFrom<i64>>(number: i128) -> Option<T> {

@@ -8,6 +8,8 @@ mod metrics;
 mod tracing;
 
 pub(crate) use self::metrics::{Metrics, Timer};
+#[cfg(feature = "store")]
+pub(crate) use self::tracing::warn_of_replica;
 pub(crate) use self::tracing::{CallerSpan, CallerSpans, RequestSpan, Tracer};
 
 /// A coalescer's statistics, and whether it counts towards the `closed` gauge.

@@ -49,3 +49,6 @@ impl Tracer {
 
     pub(crate) fn panicked_in_drop(&self, _: Panic) {}
 }
+
+#[cfg(feature = "store")]
+pub(crate) fn warn_of_replica(_: &str) {}

@@ -180,6 +180,13 @@ impl Tracer {
     }
 }
 
+/// Logs that a store continues a plain counter on a server that has gained a replica.
+#[cfg(feature = "store")]
+pub(crate) fn warn_of_replica(problem: &str) {
+    let what = "the store continues on this server only, and new processes will refuse it";
+    ignore_panic(|| warn!(target: TARGET, problem, "{what}"));
+}
+
 /// Formats the whole chain of sources, because not every subscriber follows it.
 fn cause(error: &Error) -> Option<field::DisplayValue<String>> {
     crate::error::sources(error).map(field::display)

@@ -44,7 +44,7 @@ async fn check_above_takes_no_more_values_than_check() {
     assert_eq!(driver.0.load(SeqCst), 2);
     let refused = store.check_above(Timestamp::new(9)).await;
     assert_fails(refused, ErrorKind::Unsafe, "Minimal: the counter is at 3, but 9");
-    assert_eq!(one(&store).await.unwrap(), 4);
+    assert_eq!(one(&Any::from_driver(driver)).await.unwrap(), 4);
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use tower_coalesce::{Count, Timestamp};
 use crate::common::checks::assert_fails;
 use crate::common::pd::{client, one};
 use crate::common::suite::{Abilities, behaves};
-use crate::common::{DeadPort, PATIENCE, example, fails_with, prints};
+use crate::common::{DeadPort, PATIENCE, example, prints};
 use crate::stand_in::{START, StandIn};
 
 #[test]
@@ -39,7 +39,7 @@ fn store_is_built_without_a_runtime_and_outlasts_an_election() {
     }
     assert_eq!(
         shown(Pd::new(["http://127.0.0.1:1, http://127.0.0.1:2/"]).unwrap()),
-        r#"Pd { nodes: ["127.0.0.1:1", "127.0.0.1:2"], timeout: 2s, retry_for: 30s, .. }"#
+        r#"Pd { nodes: ["127.0.0.1:1", "127.0.0.1:2"], hybrid: None, assume_safe: false, timeout: 2s, retry_for: 30s, .. }"#
     );
 }
 
@@ -100,9 +100,8 @@ async fn any_takes_its_urls_and_ignores_the_name() {
 }
 
 #[tokio::test]
-async fn example_prints_its_timestamps_or_one_line_of_error() {
-    let (cluster, dead) = (StandIn::start(1), DeadPort::new());
-    let printed = prints(example("pd").args(&cluster.urls)).await;
-    assert_eq!(printed, format!("timestamps {} to {}; requests: 1\n", START + 2, START + 101));
-    fails_with(example("pd").arg(dead.url("http")), "cannot connect").await;
+async fn example_prints_its_timestamps() {
+    let cluster = StandIn::start(1);
+    let printed = prints(example("store").args([&format!("pd+{}", cluster.urls[0]), "any"])).await;
+    assert_eq!(printed, format!("timestamps {} to {}; requests: 1\n", START + 1, START + 100));
 }

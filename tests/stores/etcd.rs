@@ -16,8 +16,9 @@ use crate::common::{PATIENCE, post_as, serve, until};
 
 const REVISION_7: (u16, &str) = (200, r#"{"header":{"cluster_id":"1","revision":"7"}}"#);
 
+/// Debian's etcd is too old to pass the server tests, and the stand-ins do not answer them.
 fn etcd(members: impl IntoIterator<Item: AsRef<str>>) -> Etcd {
-    Etcd::new(members, "clock").unwrap()
+    Etcd::new(members, "clock").unwrap().assume_safe(true)
 }
 
 #[tokio::test]
@@ -49,7 +50,7 @@ async fn expired_token_is_renewed_and_a_wrong_password_fails_at_once() {
     fails_at_once(&wrong, "invalid user ID or password").await;
 
     let url = cluster.urls[0].replace("http://", "etcd+http://root:hunter%32@");
-    one(&Any::new(&url, "clock").unwrap().timeout(PATIENCE)).await.unwrap();
+    one(&Any::new(&url, "clock").unwrap().assume_safe(true).timeout(PATIENCE)).await.unwrap();
 
     let traffic = traffic([(); 2].map(|()| root().retry_for(Duration::ZERO)));
     traffic.flows().await;
@@ -69,7 +70,7 @@ async fn expired_token_is_renewed_and_a_wrong_password_fails_at_once() {
 async fn keys_stay_text_and_values_go_on_from_the_revision() {
     let cluster = Cluster::start(1, &[]).await;
     for key in ODD_NAMES {
-        let value = one(&Etcd::new(&cluster.urls, key).unwrap()).await.unwrap();
+        let value = one(&Etcd::new(&cluster.urls, key).unwrap().assume_safe(true)).await.unwrap();
         let query = format!(r#"{{"key":"{}"}}"#, BASE64_STANDARD.encode(key));
         let found = cluster.call(0, "kv/range", &query).await;
         assert_eq!(

@@ -86,12 +86,13 @@ async fn silent_connection_is_replaced() {
 async fn silent_connections_cost_one_timeout_together() {
     let (all, requests) = (Arc::new(Barrier::new(4)), Arc::new(AtomicU64::new(0)));
     let (proxy, timelock) = proxied(Router::new().fallback(async move || {
-        if requests.fetch_add(1, SeqCst) < 4 {
+        if (1..=4).contains(&requests.fetch_add(1, SeqCst)) {
             all.wait().await;
         }
         GRANT.1
     }))
     .await;
+    one(&timelock).await.unwrap();
     try_join_all((0..4).map(|_| one(&timelock))).await.unwrap();
     proxy.silence();
     fails_at_once(&timelock, "no reply in 2s").await;

@@ -1,17 +1,19 @@
 use std::collections::HashMap;
-use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-use crate::store::backend::{Backend, Reply, Setting};
-use crate::store::error::{Error, ErrorKind};
+use crate::store::error::ErrorKind;
+use crate::store::failover::Attempt;
 use crate::store::failure::Failure;
-use crate::store::hybrid::{self, MILLISECOND};
+use crate::store::handle::Store;
+use crate::store::hybrid::{self, Kind, MILLISECOND};
+use crate::store::server::{Change, Reply, Server};
 use crate::store::service::store;
-use crate::store::values::{Block, Values, number};
+use crate::store::values::{Block, number};
+use crate::store::verdict::{Grant, Permit};
 use crate::util::sync::Mutex;
 use crate::{Count, Ordinal, Timestamp};
 
-const STORE: &str = "Memory";
 /// A hybrid request may always take this many values. The clock passes them in 30 ns.
 const MIN_HYBRID_LIMIT: Count = Count::new(8).unwrap();
 
@@ -24,7 +26,7 @@ const MIN_HYBRID_LIMIT: Count = Count::new(8).unwrap();
 /// use tower_coalesce::{CoalesceLayer, Timestamp, store::Memory};
 ///
 /// let memory = Memory::new();
-/// let clock = CoalesceLayer::new().close_on_regression(true).layer(memory.clone());
+/// let clock = CoalesceLayer::new().layer(memory.clone());
 /// assert_eq!(clock.fresh().await?.get(), 1);
 ///
 /// memory.set(Timestamp::new(0)); // As if a server had lost its writes.
@@ -42,8 +44,8 @@ const MIN_HYBRID_LIMIT: Count = Count::new(8).unwrap();
 ///
 /// The values are unique only within one run of one process. Nothing is saved.
 pub struct Memory<T = Timestamp> {
-    pub(crate) backend: Local,
-    pub(crate) values: Values<T>,
+    store: Store,
+    values: PhantomData<fn() -> T>,
 }
 
 store!(Memory, timeout = "none", retry_for = "none", sequence = "counter");
@@ -51,7 +53,7 @@ store!(Memory, timeout = "none", retry_for = "none", sequence = "counter");
 impl Memory {
     /// Creates a counter at zero. It is independent of every other `Memory`.
     pub fn new() -> Self {
-        Self { backend: Local::default(), values: Values::new() }
+        Self::wrap(Store::local("Memory", Counters::default()))
     }
 }
 
@@ -62,11 +64,11 @@ impl Default for Memory {
 }
 
 impl<T> Memory<T> {
-    /// Makes it a [hybrid counter](crate::store#hybrid-counters) on this machine's clock. The
-    /// default is a plain counter.
+    /// Chooses between a [hybrid counter](crate::store#hybrid-counters) on this machine's clock and
+    /// a plain one. By default, the counter keeps the kind that it has.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
-        self.backend.is_hybrid = hybrid;
+        self.store.settings_mut().hybrid = Some(hybrid);
         self
     }
 
@@ -78,16 +80,12 @@ impl<T> Memory<T> {
         T: Ordinal + TryFrom<i64>,
     {
         let last = number(last).unwrap_or(i64::MAX);
-        self.backend.update(|counter| *counter = Counter { last, was_set: true });
+        self.store.server().set(&self.store.settings().name, last);
     }
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Local {
-    counters: Arc<Mutex<HashMap<Arc<str>, Counter>>>,
-    name: Arc<str>,
-    is_hybrid: bool,
-}
+#[derive(Default)]
+struct Counters(Mutex<HashMap<Arc<str>, Counter>>);
 
 #[derive(Default)]
 struct Counter {
@@ -97,23 +95,20 @@ struct Counter {
     was_set: bool,
 }
 
-impl Local {
-    fn update<R>(&self, update: impl FnOnce(&mut Counter) -> R) -> R {
-        update(self.counters.lock().entry(self.name.clone()).or_default())
-    }
-
-    fn reply<'a, R>(
+impl Counters {
+    fn update<'a, R>(
         &'a self,
-        update: impl FnOnce(&mut Counter) -> Result<R, Error> + Send + 'a,
+        at: &'a Attempt,
+        update: impl FnOnce(&mut Counter) -> Result<R, Failure> + Send + 'a,
     ) -> Reply<'a, R> {
-        Box::pin(async { self.update(update) })
+        Box::pin(async { update(self.0.lock().entry(at.name.clone()).or_default()) })
     }
 }
 
 impl Counter {
-    fn advance(&mut self, mut count: Count, is_hybrid: bool) -> Result<Block, Failure> {
-        let mut last = self.last;
-        if is_hybrid {
+    fn advance(&mut self, mut count: Count, hybrid: Option<bool>) -> Result<Grant, Failure> {
+        let (mut last, kind) = (self.last, Kind::of(self.last, hybrid));
+        if kind == Kind::Hybrid {
             let floor = hybrid::local_floor();
             last = last.max(floor + if self.was_set { MILLISECOND } else { 0 });
             // These requests take almost no time, so large counts would outrun the clock.
@@ -123,59 +118,31 @@ impl Counter {
         let full = || Failure::counter(ErrorKind::BadCounter, "the counter would overflow");
         last = last.checked_add(count.get().into()).ok_or_else(full)?;
         *self = Self { last, was_set: false };
-        Ok(Block::ending_at(last, count))
+        Permit::untested().grant(kind, Block::ending_at(last, count))
     }
 }
 
-impl Backend for Local {
-    fn store(&self) -> &'static str {
-        STORE
+impl Server for Counters {
+    fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
+        self.update(at, move |counter| counter.advance(count, at.hybrid))
     }
 
-    fn boxed(&self) -> Box<dyn Backend> {
-        Box::new(self.clone())
+    fn current<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        self.update(at, |counter| Ok(counter.last.into()))
     }
 
-    fn set(&mut self, setting: Setting) {
-        if let Setting::Hybrid(is_hybrid) = setting {
-            self.is_hybrid = is_hybrid;
-        }
+    fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        self.update(at, |counter| Ok(hybrid::local_base(counter.last, at.hybrid).into()))
     }
 
-    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
-        f.field("name", &self.name).field("hybrid", &self.is_hybrid);
-    }
-
-    fn select(&mut self, name: &str) -> Result<(), Error> {
-        self.name = name.into();
-        Ok(())
-    }
-
-    fn is_hybrid(&self) -> bool {
-        self.is_hybrid
-    }
-
-    fn advance(&self, count: Count) -> Reply<'_, Block> {
-        self.reply(move |counter| counter.advance(count, self.is_hybrid).map_err(|it| it.at(STORE)))
-    }
-
-    fn current(&self) -> Reply<'_, i128> {
-        self.reply(|counter| Ok(counter.last.into()))
-    }
-
-    fn check(&self) -> Reply<'_, Option<i128>> {
-        let clock = self.is_hybrid.then(hybrid::local_floor);
-        self.reply(move |counter| Ok(Some(counter.last).max(clock).map(i128::from)))
-    }
-
-    fn create(&self) -> Reply<'_, ()> {
-        self.reply(|_| Ok(()))
-    }
-
-    fn raise_to(&self, value: i64) -> Reply<'_, ()> {
-        self.reply(move |counter| {
-            counter.last = counter.last.max(value);
+    fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
+        self.update(at, move |counter| {
+            counter.last = counter.last.max(change.value().unwrap_or(i64::MIN));
             Ok(())
         })
+    }
+
+    fn set(&self, name: &Arc<str>, last: i64) {
+        self.0.lock().insert(name.clone(), Counter { last, was_set: true });
     }
 }

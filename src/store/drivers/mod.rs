@@ -1,5 +1,6 @@
 //! The built-in stores. Each store has its own module.
 
+pub(super) mod adapter;
 #[cfg(feature = "etcd")]
 pub(super) mod etcd;
 pub(super) mod memory;

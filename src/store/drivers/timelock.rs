@@ -1,4 +1,4 @@
-use std::fmt;
+use std::marker::PhantomData;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -6,14 +6,20 @@ use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 
-use crate::store::backend::verify_raised;
 use crate::store::error::{Error, ErrorKind};
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::http::{self, Base, Client};
-use crate::store::remote::{At, Counter, Remote};
+use crate::store::handle::Store;
+use crate::store::hybrid::Kind;
+use crate::store::remote::base;
+use crate::store::remote::http::{self, Client};
+use crate::store::server::{Change, Reply, Server, verify_raised};
 use crate::store::service::store;
-use crate::store::values::{Block, Values};
+use crate::store::values::Block;
+use crate::store::verdict::{Grant, Permit};
 use crate::{Count, Timestamp};
+
+const STORE: &str = "TimeLock";
 
 /// A store for one namespace of [TimeLock](https://github.com/palantir/atlasdb), AtlasDB's
 /// timestamp service.
@@ -24,7 +30,7 @@ use crate::{Count, Timestamp};
 ///
 /// let servers = ["http://a.example:8421/timelock/api", "http://b.example:8421/timelock/api"];
 /// let timelock = TimeLock::new(servers, "orders")?.token("secret");
-/// let clock = CoalesceLayer::new().close_on_regression(true).layer(timelock);
+/// let clock = CoalesceLayer::new().layer(timelock);
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///
@@ -42,8 +48,8 @@ use crate::{Count, Timestamp};
 ///
 /// `check` cannot detect any of these mistakes. It only verifies that it can take a value.
 pub struct TimeLock<T = Timestamp> {
-    pub(crate) backend: Remote<Namespace>,
-    pub(crate) values: Values<T>,
+    store: Store,
+    values: PhantomData<fn() -> T>,
 }
 
 store!(TimeLock, timeout = "2 s", retry_for = "10 s", sequence = "namespace");
@@ -59,11 +65,9 @@ impl TimeLock {
         urls: impl IntoIterator<Item = impl AsRef<str>>,
         namespace: &str,
     ) -> Result<Self, Error> {
-        // TimeLock requires a token. The official client sends this one when it has no other.
-        let token = Arc::new(|| "omitted".to_owned());
-        let counter = validate_namespace(namespace).map(|name| Namespace { name, token });
-        let backend = Remote::new(http::nodes(urls, "token"), counter)?;
-        Ok(Self { backend, values: Values::new() })
+        let hosts = base::nodes(urls, "token").map_err(|failure| failure.at(STORE))?;
+        let open = |address, base: &_, _: &Arc<()>| Member(Client::new(address, base));
+        Store::remote(STORE, hosts, open)?.only(Kind::Plain).select(namespace).map(Self::wrap)
     }
 }
 
@@ -80,42 +84,53 @@ impl<T> TimeLock<T> {
     /// The function is called before every attempt, and must not block.
     #[must_use]
     pub fn token_with(mut self, token: impl Fn() -> String + Send + Sync + 'static) -> Self {
-        self.backend.counter.token = Arc::new(token);
+        self.store.reconnect_with().token = Some(Arc::new(token));
         self
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct Namespace {
-    name: Arc<str>,
-    token: Arc<dyn Fn() -> String + Send + Sync>,
+/// One server of the cluster.
+struct Member(Client);
+
+impl Server for Member {
+    fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
+        // TimeLock has no setting that a client could test.
+        Box::pin(async move { Permit::untested().grant(Kind::Plain, self.take(at, count).await?) })
+    }
+
+    fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let Some(value) = change.value() else { return Ok(()) };
+            let path = format!("{}/{}/timestamp-management", self.0.base_path(), at.name);
+            let steps =
+                format!("as an operator, POST {path}/fast-forward?currentTimestamp={value}");
+            verify_raised(self.current(at).await?, value, &steps)
+        })
+    }
+
+    fn select(&self, namespace: &str) -> Result<Option<Arc<dyn Server>>, Failure> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+        if namespace.chars().all(is_allowed) && !["", "tl", "lw", "leader"].contains(&namespace) {
+            return Ok(None);
+        }
+        let rule = "it must match [a-zA-Z0-9_-]+ and not be tl, lw or leader";
+        Err(Failure::config(format!("bad namespace {namespace:?}: {rule}")))
+    }
 }
 
-impl Counter for Namespace {
-    const STORE: &'static str = "TimeLock";
-    type Config = Base;
-    type State = Client;
-
-    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
-        f.field("name", &self.name);
-    }
-
-    fn sequence(&self, name: &str) -> Result<Self, Failure> {
-        Ok(Self { name: validate_namespace(name)?, token: self.token.clone() })
-    }
-
-    async fn advance(&self, server: &At<Self>, count: Count) -> Result<Block, Failure> {
+impl Member {
+    async fn take(&self, at: &Attempt, count: Count) -> Result<Block, Failure> {
         #[derive(Deserialize)]
-        struct Grant {
+        struct Granted {
             start: i64,
             count: NonZeroU32,
         }
 
-        let headers = HeaderMap::from_iter([(AUTHORIZATION, self.authorization()?)]);
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, authorization(at)?)]);
         // TimeLock's counts are `i32`. Capping is safe, because a reply may have fewer values.
         let body = i32::try_from(count.get()).unwrap_or(i32::MAX).to_string();
-        let path = format!("/tl/t2/{}", self.name);
-        let reply = server.state.send(server, &path, headers, Some(body.into())).await?;
+        let path = format!("/tl/t2/{}", at.name);
+        let reply = self.0.send(at, &path, headers, Some(body.into())).await?;
         if reply.status() != StatusCode::OK {
             // Ignore the `Location` of a 308, which is a random server when no leader is known.
             let mut failure = http::refusal(reply.status(), error_detail(reply.body()));
@@ -124,35 +139,19 @@ impl Counter for Namespace {
             }
             return Err(failure);
         }
-        let grant: Grant = serde_json::from_slice(reply.body()).map_err(http::malformed)?;
+        let grant: Granted = serde_json::from_slice(reply.body()).map_err(http::malformed)?;
         Ok(Block::starting_at(grant.start, grant.count.into()))
     }
-
-    async fn raise_to(&self, server: &At<Self>, value: i64) -> Result<(), Failure> {
-        let path = format!("{}/{}/timestamp-management", server.config.path, self.name);
-        let steps = format!("as an operator, POST {path}/fast-forward?currentTimestamp={value}");
-        verify_raised(self.current(server).await?, value, &steps)
-    }
 }
 
-impl Namespace {
-    fn authorization(&self) -> Result<HeaderValue, Failure> {
-        let token = (self.token)();
-        // A token that was read from a file often ends in a line break.
-        Some(token.trim())
-            .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
-            .and_then(|token| http::secret(&format!("Bearer {token}")))
-            .ok_or_else(|| Failure::config("bad token: it must be printable ASCII without spaces"))
-    }
-}
-
-fn validate_namespace(namespace: &str) -> Result<Arc<str>, Failure> {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    if namespace.chars().all(is_allowed) && !["", "tl", "lw", "leader"].contains(&namespace) {
-        return Ok(namespace.into());
-    }
-    let rule = "it must match [a-zA-Z0-9_-]+ and not be tl, lw or leader";
-    Err(Failure::config(format!("bad namespace {namespace:?}: {rule}")))
+fn authorization(at: &Attempt) -> Result<HeaderValue, Failure> {
+    // TimeLock requires a token. The official client sends this one when it has no other.
+    let token = at.connections.token.as_ref().map_or_else(|| "omitted".to_owned(), |get| get());
+    // A token that was read from a file often ends in a line break.
+    Some(token.trim())
+        .filter(|token| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()))
+        .and_then(|token| http::secret(&format!("Bearer {token}")))
+        .ok_or_else(|| Failure::config("bad token: it must be printable ASCII without spaces"))
 }
 
 /// Returns the error's name and parameters, if `body` has TimeLock's error format.

@@ -1,61 +1,103 @@
-//! One attempt at one server: its timeout, and what happens when it is cancelled.
+//! One attempt at one server, and its timeout.
 
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::node::Node;
-use crate::store::failure::{Failure, Fault};
+use super::progress::Progress;
+use crate::store::failure::Failure;
+use crate::store::handle::Store;
 use crate::store::remote::net::Address;
-use crate::util::sync::Mutex;
+use crate::store::server::Server;
+use crate::store::settings::Settings;
 
-/// A server, and an operation's time limit there.
-pub(crate) struct Attempt<C, S> {
-    pub(crate) node: Arc<Node<C, S>>,
-    pub(crate) timeout: Duration,
-    /// When the timeout began to run. The clones of an attempt share it.
-    started: Arc<Mutex<Instant>>,
+/// Dereferences to the store's settings.
+pub(crate) struct Attempt {
+    pub(in crate::store) store: Store,
+    pub(in crate::store) node: Arc<Node>,
+    /// Whether this attempt is an operator's check or change, which runs the server tests anew.
+    pub(crate) is_check: bool,
+    pub(super) started: Instant,
+    ticket: AtomicU64,
 }
 
-impl<C, S> Attempt<C, S> {
-    pub(super) fn new(node: Arc<Node<C, S>>, timeout: Duration) -> Self {
-        Self { node, timeout, started: Arc::new(Mutex::new(Instant::now())) }
+impl Attempt {
+    pub(super) fn new(store: Store, node: Arc<Node>, is_check: bool, started: Instant) -> Self {
+        let ticket = node.progress.ticket().into();
+        Self { store, node, is_check, started, ticket }
     }
 
-    /// Returns an attempt at the same server whose timeout starts now.
-    pub(crate) fn restarted(self) -> Self {
-        Self::new(self.node, self.timeout)
+    /// Returns an attempt at `node` for the same counter, with a full timeout from `start`.
+    pub(in crate::store) fn at(&self, node: &Arc<Node>, start: Instant) -> Self {
+        Self::new(self.store.clone(), node.clone(), self.is_check, start)
     }
 
-    /// Returns zero once the server has not replied for the whole timeout.
+    /// Returns a new attempt at the same server, for work that may outlive this one.
+    pub(crate) fn restarted(&self) -> Arc<Self> {
+        Arc::new(self.at(&self.node, Instant::now()))
+    }
+
+    pub(in crate::store) fn server(&self) -> &dyn Server {
+        self.store.selected.as_deref().unwrap_or(&*self.node.server)
+    }
+
+    pub(crate) fn progress(&self) -> &Arc<Progress> {
+        &self.node.progress
+    }
+
+    pub(super) fn ticket(&self) -> u64 {
+        self.ticket.load(Relaxed)
+    }
+
+    /// Moves to the end of the server's queue. Attempts that waited together resume in any order.
+    pub(in crate::store) fn requeue(&self) {
+        self.ticket.store(self.node.progress.ticket(), Relaxed);
+    }
+
+    /// Returns zero once the attempt has timed out.
     pub(crate) fn time_left(&self) -> Duration {
-        self.timeout.saturating_sub(self.silent_since().elapsed())
+        let since = self.node.progress.silent_since(self.ticket(), self.started);
+        self.timeout.saturating_sub(since.elapsed())
     }
 
-    /// Runs `work`, which waits on a connection that answers requests in order. Each new
-    /// `last_reply` restarts this attempt's timeout, because its turn has come closer.
-    ///
-    /// Otherwise the requests at the end of a long pipeline would time out, and their retries would
-    /// queue behind their own abandoned commands. Unlike [`Node::note_reply`], this does not extend
-    /// attempts on other connections. The attempt's timer polls `work` before it gives up.
-    pub(crate) fn in_pipeline<F: Future>(
+    /// Returns the failure of a timeout.
+    pub(crate) fn silence(&self) -> Failure {
+        let timeout = self.timeout;
+        let address = self.node.address.as_ref();
+        address.map_or_else(|| Failure::timeout("reply", timeout), |it| it.silence(timeout))
+    }
+
+    /// Runs `work` until the attempt times out. Work that is ready at once needs no runtime.
+    pub(in crate::store) async fn limit<R>(
         &self,
-        last_reply: impl Fn() -> Instant,
-        mut work: Pin<&mut F>,
-    ) -> impl Future<Output = F::Output> {
-        let before = last_reply();
-        poll_fn(move |cx| {
-            let poll = work.as_mut().poll(cx);
-            if let Some(reply) = poll.is_pending().then(&last_reply).filter(|at| *at > before) {
-                *self.started.lock() = reply;
+        mut work: impl Future<Output = Result<R, Failure>> + Unpin,
+    ) -> Result<R, Failure> {
+        let mut timer = pin!(None::<Sleep>);
+        poll_fn(|cx| {
+            loop {
+                let has_fired = timer.as_ref().as_pin_ref().is_some_and(|it| it.is_elapsed());
+                if let ready @ Poll::Ready(_) = Pin::new(&mut work).poll(cx) {
+                    return ready;
+                }
+                if has_fired || timer.is_none() {
+                    match self.time_left() {
+                        Duration::ZERO => return Poll::Ready(Err(self.silence())),
+                        time_left => timer.set(Some(sleep(time_left))),
+                    }
+                }
+                if timer.as_mut().as_pin_mut().is_some_and(|it| it.poll(cx).is_pending()) {
+                    return Poll::Pending;
+                }
             }
-            poll
         })
+        .await
     }
 
     /// Runs `work`, which waits for the server at `address` instead of this attempt's server, and
@@ -74,63 +116,12 @@ impl<C, S> Attempt<C, S> {
         })
         .await
     }
-
-    fn silent_since(&self) -> Instant {
-        let started = *self.started.lock();
-        self.activity.lock().last_reply.map_or(started, |at| at.max(started))
-    }
-
-    /// Records that the caller cancelled the attempt. Returns how long the server has left
-    /// cancelled attempts unanswered.
-    pub(super) fn record_cancellation(&self) -> Duration {
-        let since = self.silent_since();
-        self.activity.lock().unanswered_since.get_or_insert(since).elapsed()
-    }
-
-    pub(super) async fn run<R, F>(&self, operation: &impl Fn(Self) -> F) -> Result<R, Failure>
-    where
-        F: Future<Output = Result<R, Failure>> + Send + 'static,
-        Self: Send + Sync + 'static,
-        R: Send + 'static,
-    {
-        // `with_timeout` would otherwise hold two copies of the operation's future, which is large.
-        let work = || Box::pin(operation(self.clone()));
-        let once = || self.background.finish_on_drop(self.clone().with_timeout(work()));
-        match once().await {
-            Err(failure) if failure.fault == Fault::Stale => once().await,
-            result => result,
-        }
-    }
-
-    async fn with_timeout<R>(
-        self,
-        mut work: impl Future<Output = Result<R, Failure>> + Unpin,
-    ) -> Result<R, Failure> {
-        loop {
-            match timeout(self.time_left(), &mut work).await {
-                Ok(result) => {
-                    if result.as_ref().err().is_none_or(Failure::leaves_connection_usable) {
-                        self.activity.lock().unanswered_since = None;
-                    }
-                    return result;
-                }
-                Err(_) if !self.time_left().is_zero() => {}
-                Err(_) => return Err(self.address.silence(self.timeout)),
-            }
-        }
-    }
 }
 
-impl<C, S> Clone for Attempt<C, S> {
-    fn clone(&self) -> Self {
-        Self { node: self.node.clone(), timeout: self.timeout, started: self.started.clone() }
-    }
-}
+impl Deref for Attempt {
+    type Target = Settings;
 
-impl<C, S> Deref for Attempt<C, S> {
-    type Target = Node<C, S>;
-
-    fn deref(&self) -> &Node<C, S> {
-        &self.node
+    fn deref(&self) -> &Settings {
+        &self.store.settings
     }
 }

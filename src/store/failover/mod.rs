@@ -1,148 +1,110 @@
-//! Runs a request on one server after another.
+//! The one retry loop, which runs an operation on one server after another.
 
 mod attempt;
+mod background;
 mod node;
 mod policy;
-#[cfg(test)]
+mod progress;
+#[cfg(all(test, not(coalesce_loom)))]
 mod tests;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 pub(crate) use self::attempt::Attempt;
-pub(crate) use self::node::{Credentials, Node};
-use self::node::{Nodes, Position};
-use self::policy::{Decision, Failover, Report};
-use crate::store::error::Error;
-use crate::store::failure::{Failure, Fault};
-use crate::store::remote::net::Address;
-use crate::store::retry::{RETRY_FOR, TIMEOUT};
+pub(crate) use self::node::{Node, ServerList};
+use self::policy::{Decision, Failover};
+pub(crate) use self::progress::Progress;
+use super::error::Error;
+use super::failure::{CatchPanic, Failure, Fault};
+use super::handle::Store;
+use super::server::{Reply, Server};
 
 /// If a server leaves cancelled requests unanswered for this long, new requests start at the next
 /// server.
 const HUNG_AFTER: Duration = Duration::from_millis(250);
 
-/// The servers in a store's URL. `C` is a server's settings from the URL, and `S` holds its
-/// connections.
-pub(crate) struct ServerList<C, S> {
-    store: &'static str,
-    nodes: Arc<Nodes<C, S>>,
-    pub(crate) timeout: Duration,
-    pub(crate) retry_for: Duration,
+/// Calls one method of a [`Server`].
+pub(super) trait Operation<R>:
+    for<'a> Fn(&'a dyn Server, &'a Attempt) -> Reply<'a, R> + Copy + Send + Sync + 'static
+{
 }
 
-impl<C, S> ServerList<C, S>
-where
-    C: Clone + Send + Sync + 'static,
-    S: Default + Send + Sync + 'static,
+impl<R, F> Operation<R> for F where
+    F: for<'a> Fn(&'a dyn Server, &'a Attempt) -> Reply<'a, R> + Copy + Send + Sync + 'static
 {
-    pub(crate) fn new(store: &'static str, hosts: Vec<(Address, C)>) -> Result<Self, Failure> {
-        if hosts.is_empty() {
-            return Err(Failure::config("no node was given"));
-        }
-        let nodes = Arc::new(Nodes::new(hosts, Credentials::default()));
-        Ok(Self { store, nodes, timeout: TIMEOUT, retry_for: RETRY_FOR })
-    }
+}
 
-    /// Also stops sharing connections with clones, because those connections used the old
-    /// credentials.
-    pub(crate) fn change_credentials(&mut self, change: impl FnOnce(&mut Credentials)) {
-        self.nodes = Arc::new(self.nodes.with_credentials(change));
-    }
-
+impl Store {
     /// Runs `operation` on one server after another, until it succeeds or [`Failover`] gives up.
-    pub(crate) async fn run<R, F>(&self, operation: impl Fn(Attempt<C, S>) -> F) -> Result<R, Error>
-    where
-        R: Send + 'static,
-        F: Future<Output = Result<R, Failure>> + Send + 'static,
-    {
-        let mut position = self.nodes.preferred();
-        let mut failover = Failover::new(self.retry_for);
+    pub(super) async fn run<R: Send + 'static>(
+        &self,
+        is_check: bool,
+        operation: impl Operation<R>,
+    ) -> Result<R, Error> {
+        let mut node = self.servers.preferred();
+        let mut failover = Failover::new(self.settings.retry_for);
+        let mut may_repeat = true;
         loop {
-            let attempt = Attempt::new(self.nodes.get(position), self.timeout);
+            let attempt = Attempt::new(self.clone(), node.clone(), is_check, Instant::now());
             // A cancellation counts against a server only in the first attempt, because a later
             // attempt had only part of the caller's time.
-            let fail_over_from = failover.is_first().then_some((&*self.nodes, position));
-            let mut guard = FailOverOnDrop { fail_over_from, attempt: &attempt };
-            let result = attempt.run(&operation).await;
-            guard.fail_over_from = None;
+            let first = failover.is_first().then(|| (attempt.ticket(), attempt.started));
+            let mut guard = FailOverOnDrop { servers: &self.servers, node: &node, first };
+            let result = node.background.finish_on_drop(run_once(attempt, operation)).await;
+            guard.first = None;
+            drop(guard);
             let failure = match result {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
+            may_repeat = !(may_repeat && failure.fault == Fault::Stale);
+            if !may_repeat {
+                continue;
+            }
 
-            let next = self.nodes.after(position);
-            let Decision { fails_over, pause } =
-                failover.plan(position, next, &attempt.address, failure);
+            let next = self.servers.after(node.position);
+            let Decision { fails_over, pause } = failover.plan(&node, next, failure);
             if fails_over {
-                self.nodes.fail_over(position);
-                position = next;
+                self.servers.fail_over(node.position);
+                node = self.servers.get(next);
             }
             match pause {
-                None => return Err(failover.into_error(self.store)),
+                None => return Err(failover.into_error(self.label)),
                 // Even an empty sleep lasts until the timer's next tick.
                 Some(Duration::ZERO) => {}
                 Some(pause) => sleep(pause).await,
             }
         }
     }
-
-    /// Runs `operation` once on every server, and reports only permanent failures. After any other
-    /// failure, a request would fail over.
-    pub(crate) async fn run_on_each<F>(
-        &self,
-        operation: impl Fn(Attempt<C, S>) -> F,
-    ) -> Result<(), Error>
-    where
-        F: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
-        let (mut position, mut report) = (Position::default(), Report::default());
-        loop {
-            let attempt = Attempt::new(self.nodes.get(position), self.timeout);
-            match attempt.run(&operation).await {
-                Err(failure) if matches!(failure.fault, Fault::Permanent(_)) => {
-                    report.note(position, &attempt.address, failure);
-                }
-                _ => {}
-            }
-            position = self.nodes.after(position);
-            if position == Position::default() {
-                return report.into_error(self.store, 1).map_or(Ok(()), Err);
-            }
-        }
-    }
-
-    /// Adds the fields that all stores show. Only a server's address is certain to contain no
-    /// secret.
-    pub(crate) fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
-        let nodes: Vec<_> = self.nodes.listed().map(Address::to_string).collect();
-        f.field("nodes", &nodes)
-            .field("timeout", &self.timeout)
-            .field("retry_for", &self.retry_for);
-    }
 }
 
-impl<C, S> Clone for ServerList<C, S> {
-    fn clone(&self) -> Self {
-        Self { nodes: self.nodes.clone(), ..*self }
+async fn run_once<R>(at: Attempt, operation: impl Operation<R>) -> Result<R, Failure> {
+    let work = CatchPanic::new(operation(at.server(), &at));
+    let result = if at.server().enforces_timeout() { work.await } else { at.limit(work).await };
+    match &result {
+        Err(failure) if failure.may_change_server() => at.node.verifier.discard(),
+        Err(failure) if !failure.leaves_connection_usable() => {}
+        _ => at.node.progress.note_reply(at.ticket(), at.started, at.timeout),
     }
+    result
 }
 
 /// Fails over from a server that hangs, even if the callers' deadline is shorter than the timeout.
-struct FailOverOnDrop<'a, C, S> {
-    fail_over_from: Option<(&'a Nodes<C, S>, Position)>,
-    attempt: &'a Attempt<C, S>,
+struct FailOverOnDrop<'a> {
+    servers: &'a ServerList,
+    node: &'a Arc<Node>,
+    /// The ticket and the start of a request's first attempt, while it runs.
+    first: Option<(u64, Instant)>,
 }
 
-impl<C, S> Drop for FailOverOnDrop<'_, C, S> {
+impl Drop for FailOverOnDrop<'_> {
     fn drop(&mut self) {
-        if let Some((nodes, position)) =
-            self.fail_over_from.filter(|_| self.attempt.record_cancellation() >= HUNG_AFTER)
-        {
-            nodes.fail_over(position);
+        let Some((ticket, started)) = self.first else { return };
+        if self.node.progress.note_cancellation(ticket, started) >= HUNG_AFTER {
+            self.servers.fail_over(self.node.position);
         }
     }
 }

@@ -1,119 +1,127 @@
 //! A store's servers: one for each IP address of each host in its URL.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
-use tokio::time::Instant;
-use tower::BoxError;
-
-use crate::store::failure::{Failure, Fault};
+use super::background::Background;
+use super::progress::Progress;
 use crate::store::remote::net::Address;
-use crate::store::remote::net::tls::Tls;
-use crate::store::retry::Background;
+use crate::store::server::Server;
+use crate::store::verdict::{History, Verifier};
 use crate::util::sync::Mutex;
 
-/// One server. `C` is its settings from the URL, and `S` holds its connections.
-pub(crate) struct Node<C, S> {
-    pub(crate) address: Address,
-    pub(crate) config: C,
-    pub(crate) credentials: Credentials,
-    pub(crate) state: S,
+/// One server, and what the store knows about it.
+pub(crate) struct Node {
+    pub(crate) position: Position,
+    pub(crate) address: Option<Address>,
+    pub(crate) server: Arc<dyn Server>,
+    pub(crate) verifier: Verifier,
+    pub(super) progress: Arc<Progress>,
     pub(super) background: Background,
-    pub(super) activity: Mutex<Activity>,
-}
-
-/// Distinguishes a server that hangs from one that is slow, or whose callers have short deadlines.
-#[derive(Default)]
-pub(super) struct Activity {
-    /// See [`Node::note_reply`].
-    pub(super) last_reply: Option<Instant>,
-    /// The start of the oldest attempt that was cancelled since the server last answered one.
-    pub(super) unanswered_since: Option<Instant>,
-}
-
-impl<C, S> Node<C, S> {
-    /// Records a reply, which restarts the timeout of every attempt at this server.
-    ///
-    /// This is for stores whose attempts queue for a pool of connections. Such a store must apply
-    /// its own timeout to each exchange.
-    pub(crate) fn note_reply(&self) {
-        *self.activity.lock() =
-            Activity { last_reply: Some(Instant::now()), unanswered_since: None };
-    }
-}
-
-/// The connection settings that come from setters, not from the URL.
-#[derive(Clone, Default)]
-pub(crate) struct Credentials {
-    pub(crate) tls: Tls,
-    password: Option<Arc<dyn Fn() -> Password + Send + Sync>>,
-}
-
-type Password = Pin<Box<dyn Future<Output = Result<String, BoxError>> + Send>>;
-
-impl Credentials {
-    pub(crate) fn set_password<F, E>(&mut self, password: impl Fn() -> F + Send + Sync + 'static)
-    where
-        F: Future<Output = Result<String, E>> + Send + 'static,
-        E: Into<BoxError>,
-    {
-        self.password = Some(Arc::new(move || {
-            let password = password();
-            Box::pin(async move { password.await.map_err(Into::into) })
-        }));
-    }
-
-    /// Returns the password for a new connection, or `None` if the URL's password applies.
-    pub(crate) async fn password(&self) -> Result<Option<String>, Failure> {
-        let Some(password) = &self.password else { return Ok(None) };
-        let failed = |e| Failure::new(Fault::Unavailable, "cannot get the password").because(e);
-        // A password that was read from a file ends in a line break.
-        Ok(Some(password().await.map_err(failed)?.trim_end_matches(['\r', '\n']).to_owned()))
-    }
 }
 
 /// Identifies a server by the index of its host in the URL, and the index of its IP address.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Position {
-    pub(super) host: usize,
+pub(crate) struct Position {
+    pub(crate) host: usize,
     address: usize,
 }
 
-pub(super) struct Nodes<C, S> {
-    /// Never empty.
-    hosts: Vec<Host<C, S>>,
-    credentials: Credentials,
+pub(crate) struct ServerList {
+    /// Empty if the only server has no address.
+    hosts: Vec<Address>,
+    /// Returns an `open` whose servers share nothing with those of earlier calls.
+    factory: Arc<dyn Fn() -> Open + Send + Sync>,
+    open: Open,
+    /// Created on first use, because the number of addresses is known only after a DNS lookup.
+    nodes: Mutex<Vec<Arc<Node>>>,
     /// Where requests start.
     preferred: Mutex<Position>,
+    pub(crate) history: Arc<History>,
 }
 
-struct Host<C, S> {
-    address: Address,
-    config: C,
-    /// Created on first use, because the number of addresses is known only after a DNS lookup.
-    nodes: Mutex<Vec<Arc<Node<C, S>>>>,
-}
+type Open = Box<dyn Fn(Position) -> Arc<dyn Server> + Send + Sync>;
 
-impl<C, S> Nodes<C, S> {
-    pub(super) fn new(hosts: Vec<(Address, C)>, credentials: Credentials) -> Self {
-        let host = |(address, config)| Host { address, config, nodes: Mutex::default() };
-        let hosts = hosts.into_iter().map(host).collect();
-        Self { hosts, credentials, preferred: Mutex::default() }
+impl ServerList {
+    pub(crate) fn remote<C, Shared, S>(
+        hosts: Vec<(Address, C)>,
+        open: impl Fn(Address, &C, &Arc<Shared>) -> S + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Send + Sync + 'static,
+        Shared: Default + Send + Sync + 'static,
+        S: Server,
+    {
+        let addresses = hosts.iter().map(|(address, _)| address.clone()).collect();
+        let plan = Arc::new((hosts, open));
+        let factory = move || -> Open {
+            let (plan, shared) = (plan.clone(), Arc::default());
+            Box::new(move |position| {
+                let ((address, config), open) = (&plan.0[position.host], &plan.1);
+                Arc::new(open(address.nth(position.address), config, &shared))
+            })
+        };
+        Self::new(addresses, Arc::new(factory), Arc::default())
     }
 
-    pub(super) fn listed(&self) -> impl Iterator<Item = &Address> {
-        self.hosts.iter().map(|host| &host.address)
+    pub(crate) fn local(server: Arc<dyn Server>) -> Self {
+        let factory = move || -> Open {
+            let server = server.clone();
+            Box::new(move |_| server.clone())
+        };
+        Self::new(Vec::new(), Arc::new(factory), Arc::default())
     }
 
-    pub(super) fn preferred(&self) -> Position {
-        *self.preferred.lock()
+    /// Returns the same servers, with no connections.
+    pub(crate) fn disconnected(&self) -> Self {
+        Self::new(self.hosts.clone(), self.factory.clone(), self.history.clone())
+    }
+
+    fn new(
+        hosts: Vec<Address>,
+        factory: Arc<dyn Fn() -> Open + Send + Sync>,
+        history: Arc<History>,
+    ) -> Self {
+        let (nodes, preferred) = Default::default();
+        Self { hosts, open: factory(), factory, nodes, preferred, history }
+    }
+
+    pub(crate) fn listed(&self) -> impl Iterator<Item = &Address> {
+        self.hosts.iter()
+    }
+
+    /// Returns the servers that are known so far.
+    pub(crate) fn all(&self) -> Vec<Arc<Node>> {
+        let next = |it: &Position| Some(self.after(*it)).filter(|it| *it != Position::default());
+        std::iter::successors(Some(Position::default()), next).map(|it| self.get(it)).collect()
+    }
+
+    pub(crate) fn preferred(&self) -> Arc<Node> {
+        let position = *self.preferred.lock();
+        self.get(position)
+    }
+
+    pub(super) fn get(&self, position: Position) -> Arc<Node> {
+        let mut nodes = self.nodes.lock();
+        if let Some(node) = nodes.iter().find(|node| node.position == position) {
+            return node.clone();
+        }
+        let node = Arc::new(Node {
+            position,
+            address: self.hosts.get(position.host).map(|host| host.nth(position.address)),
+            server: (self.open)(position),
+            verifier: Verifier::default(),
+            progress: Arc::default(),
+            background: Background::new(),
+        });
+        nodes.push(node.clone());
+        node
     }
 
     pub(super) fn after(&self, Position { host, address }: Position) -> Position {
-        if address + 1 < self.hosts[host].address.count() {
+        if self.hosts.get(host).is_some_and(|host| address + 1 < host.count()) {
             Position { host, address: address + 1 }
         } else {
-            Position { host: (host + 1) % self.hosts.len(), address: 0 }
+            Position { host: (host + 1) % self.hosts.len().max(1), address: 0 }
         }
     }
 
@@ -124,31 +132,5 @@ impl<C, S> Nodes<C, S> {
         if *preferred == position {
             *preferred = self.after(position);
         }
-    }
-}
-
-impl<C: Clone, S: Default> Nodes<C, S> {
-    /// Returns the same hosts with changed credentials and no connections.
-    pub(super) fn with_credentials(&self, change: impl FnOnce(&mut Credentials)) -> Self {
-        let mut credentials = self.credentials.clone();
-        change(&mut credentials);
-        let hosts = self.hosts.iter().map(|host| (host.address.clone(), host.config.clone()));
-        Self::new(hosts.collect(), credentials)
-    }
-
-    pub(super) fn get(&self, position: Position) -> Arc<Node<C, S>> {
-        let host = &self.hosts[position.host];
-        let mut nodes = host.nodes.lock();
-        for index in nodes.len()..=position.address {
-            nodes.push(Arc::new(Node {
-                address: host.address.nth(index),
-                config: host.config.clone(),
-                credentials: self.credentials.clone(),
-                state: S::default(),
-                background: Background::new(),
-                activity: Mutex::default(),
-            }));
-        }
-        nodes[position.address].clone()
     }
 }

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::node::Position;
+use super::node::{Node, Position};
 use crate::store::error::Error;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::net::Address;
-use crate::store::retry::Backoff;
+use crate::store::pacer::Backoff;
 
 /// The retry policy of one request.
 pub(super) struct Failover {
@@ -47,16 +46,10 @@ impl Failover {
         self.report.0.is_empty()
     }
 
-    /// Decides what follows a `failure` at `position`. `next` is the server after it.
-    pub(super) fn plan(
-        &mut self,
-        position: Position,
-        next: Position,
-        address: &Address,
-        failure: Failure,
-    ) -> Decision {
-        let fault = failure.fault;
-        self.report.note(position, address, failure);
+    /// Decides what follows a `failure` at `node`. `next` is the server after it.
+    pub(super) fn plan(&mut self, node: &Node, next: Position, failure: Failure) -> Decision {
+        let (position, fault) = (node.position, failure.fault);
+        self.report.note(node, failure);
         let time_left = self.retry_for.saturating_sub(self.started.elapsed());
         let (fails_over, pause) = match fault {
             Fault::Busy | Fault::Locked if !time_left.is_zero() => {
@@ -97,11 +90,12 @@ impl Failover {
 
 /// Each server's last failure, oldest first.
 #[derive(Default)]
-pub(super) struct Report(Vec<Entry>);
+struct Report(Vec<Entry>);
 
 struct Entry {
     position: Position,
-    node: String,
+    /// ` at ADDRESS`, or empty if the server has no address.
+    place: String,
     failure: Failure,
 }
 
@@ -112,9 +106,10 @@ impl Entry {
 }
 
 impl Report {
-    pub(super) fn note(&mut self, position: Position, address: &Address, failure: Failure) {
-        self.0.retain(|entry| entry.position != position);
-        self.0.push(Entry { position, node: format!("{address:#}"), failure });
+    fn note(&mut self, node: &Node, failure: Failure) {
+        self.0.retain(|entry| entry.position != node.position);
+        let place = node.address.as_ref().map(|it| format!(" at {it:#}")).unwrap_or_default();
+        self.0.push(Entry { position: node.position, place, failure });
     }
 
     /// If a host refuses at one address, its unreachable addresses are ignored. Many servers listen
@@ -128,7 +123,7 @@ impl Report {
 
     /// The failure that ended the request comes last in the message, and provides the kind and the
     /// source. That failure is a refusal only if all servers refused.
-    pub(super) fn into_error(mut self, store: &str, attempts: u64) -> Option<Error> {
+    fn into_error(mut self, store: &str, attempts: u64) -> Option<Error> {
         let is_refused = self.is_refused_by_all();
         let last = self.0.remove(self.0.iter().rposition(|e| e.is_refusal() == is_refused)?);
         let mut prefix = store.to_owned();
@@ -136,13 +131,13 @@ impl Report {
         for (entry, next) in self.0.iter().zip(self.0.iter().chain([&last]).skip(1)) {
             // Servers that failed in the same way share one explanation.
             prefix = match cause(entry) {
-                same if same == cause(next) => format!("{prefix} at {} and", entry.node),
-                own => format!("{prefix} at {}: {own};", entry.node),
+                same if same == cause(next) => format!("{prefix}{} and", entry.place),
+                own => format!("{prefix}{}: {own};", entry.place),
             };
         }
         Some(match attempts {
-            1 => last.failure.at(format_args!("{prefix} at {}", last.node)),
-            _ => last.failure.at(format_args!("{prefix} at {}, attempt {attempts}", last.node)),
+            1 => last.failure.at(format_args!("{prefix}{}", last.place)),
+            _ => last.failure.at(format_args!("{prefix}{}, attempt {attempts}", last.place)),
         })
     }
 }

@@ -119,5 +119,5 @@ async fn timelock_takes_one_value_for_each_check() {
     let store = open(&format!("timelock+{}", serve(oracle::app(state.path()).unwrap()).await));
     store.check_above(Timestamp::new(1)).await.unwrap();
     assert_fails(store.check_above(Timestamp::new(9)).await, ErrorKind::Unsafe, "is at 2, but 9");
-    assert_eq!(one(&store).await.unwrap(), 3);
+    assert_fails(one(&store).await, ErrorKind::Unsafe, "is at 2, but 9");
 }

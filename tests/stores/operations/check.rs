@@ -144,7 +144,7 @@ async fn etcd_looks_at_every_member_that_answers() {
         assert_fails(check(member(1, version).await).await, ErrorKind::Unsafe, version);
     }
     assert_fails(check(member(2, "3.6.0").await).await, ErrorKind::Unsafe, "another cluster");
-    assert_fails(check(member(1, "new").await).await, ErrorKind::Other, "cannot be read");
+    assert_fails(check(member(1, "new").await).await, ErrorKind::Unsafe, "cannot be read");
 }
 
 #[tokio::test]
@@ -154,7 +154,8 @@ async fn etcd_is_judged_by_its_real_replies_and_not_written_to() {
     let (ours, theirs) = tokio::join!(Cluster::start(1, &flags), Cluster::start(1, &[]));
     let etcd = |urls: &[&String]| Etcd::new(urls, "clock").unwrap().timeout(PATIENCE);
     let store = etcd(&[&ours.urls[0]]);
-    let before = one(&store).await.unwrap();
+    let trusting = store.clone().assume_safe(true);
+    let before = one(&trusting).await.unwrap();
 
     let (_, version) = common::get(&format!("{}/version", ours.urls[0])).await;
     match version.contains(r#""etcdserver":"3.4.23""#) {

@@ -66,7 +66,8 @@ async fn etcd_learner_and_cancelled_call_lead_to_the_next_member() {
         (200, r#"{"header":{"cluster_id":"1","revision":"7"}}"#),
     ])
     .await;
-    assert_eq!(one(&Etcd::new(&members.urls, "k").unwrap()).await.unwrap(), 70_000);
+    let etcd = Etcd::new(&members.urls, "k").unwrap().assume_safe(true);
+    assert_eq!(one(&etcd).await.unwrap(), 70_000);
     assert_eq!(members.asked(), [0, 1, 2]);
 }
 
@@ -75,7 +76,7 @@ async fn etcd_learner_and_cancelled_call_lead_to_the_next_member() {
 async fn etcd_login_works_while_authentication_is_off_on_and_off_again() {
     let cluster = Cluster::start(1, &["--bcrypt-cost=4"]).await;
     let etcd = Etcd::new(&cluster.urls, "clock").unwrap().login("root", PASSWORD);
-    let etcd = etcd.timeout(PATIENCE).retry_for(Duration::ZERO);
+    let etcd = etcd.assume_safe(true).timeout(PATIENCE).retry_for(Duration::ZERO);
     one(&etcd).await.unwrap();
     cluster.require_login().await;
     one(&etcd).await.unwrap();

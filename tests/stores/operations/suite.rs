@@ -64,7 +64,7 @@ async fn postgres() {
 async fn etcd() {
     let cluster = etcd::Cluster::start(3, &[]).await;
     let urls = cluster.urls.iter().map(|url| format!("etcd+{url}")).collect::<Vec<_>>().join(",");
-    behaves([open(&urls), open(&urls)], Abilities::ETCD).await;
+    behaves([(); 2].map(|()| open(&urls).assume_safe(true)), Abilities::ETCD).await;
 }
 
 #[tokio::test]

@@ -1,83 +1,88 @@
 //! A client for etcd's JSON gateway. Unlike etcd's gRPC clients, it builds without `protoc`.
 
+use std::sync::Arc;
+
 use hyper::body::Bytes;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use hyper::{Response, StatusCode};
 use serde_json::Value;
-use tokio::sync::Mutex;
 
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::http::{self, Base, Client};
+use crate::store::remote::http::{self, Client};
+use crate::store::single_flight::SingleFlight;
 
-pub(super) type Gateway = Attempt<Base, Session>;
-
-#[derive(Default)]
-pub(crate) struct Session {
-    client: Client,
-    /// `None` before the first login. The lock is held during a login, so that concurrent requests
-    /// share that login.
-    token: Mutex<Option<Token>>,
+pub(super) struct Gateway {
+    client: Arc<Client>,
+    token: SingleFlight<Token>,
 }
 
 /// `None` while authentication is disabled in the cluster.
 type Token = Option<HeaderValue>;
 
 impl Gateway {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client: Arc::new(client), token: SingleFlight::default() }
+    }
+
     /// Posts `body`, and returns the reply's JSON.
     ///
-    /// With a `login`, it first gets a token. If the server refuses the token, it logs in again and
+    /// With a login, it first gets a token. If the server refuses the token, it logs in again and
     /// repeats the request once.
     pub(super) async fn call(
         &self,
+        at: &Attempt,
         path: &str,
-        body: &Bytes,
-        login: Option<&Bytes>,
+        body: Bytes,
     ) -> Result<Value, Failure> {
-        let post = |token| self.post(path, token, body);
-        let Some(login) = login else { return parse_reply(&post(None).await?) };
-        let token = self.token(login, None).await?;
+        let post = |token| post(&self.client, at, path, token, body.clone());
+        let Some(login) = &at.connections.login else { return parse_reply(&post(None).await?) };
+        let token = self.token(at, login, None).await?;
         let reply = post(token.clone()).await?;
         if !is_token_refused(&reply) {
             return parse_reply(&reply);
         }
-        parse_reply(&post(self.token(login, Some(&token)).await?).await?)
+        parse_reply(&post(self.token(at, login, Some(&token)).await?).await?)
     }
 
-    pub(super) async fn version(&self) -> Result<String, Failure> {
-        let reply = self.state.client.send(self, "/version", HeaderMap::new(), None).await?;
+    pub(super) async fn version(&self, at: &Attempt) -> Result<String, Failure> {
+        let reply = self.client.send(at, "/version", HeaderMap::new(), None).await?;
         Ok(parse_reply(&reply)?["etcdserver"].as_str().unwrap_or_default().to_owned())
     }
 
     /// Returns the cached token. Logs in first if there is no token, or if it equals `refused`.
-    async fn token(&self, login: &Bytes, refused: Option<&Token>) -> Result<Token, Failure> {
-        let mut current = self.state.token.lock().await;
-        current.take_if(|token| Some(&*token) == refused);
-        if let Some(token) = &*current {
-            return Ok(token.clone());
-        }
-        let reply = self.post("/v3/auth/authenticate", None, login).await?;
-        let token = if is_error_with(&reply, &["authentication is not enabled"]) {
-            None
-        } else {
-            let token = parse_reply(&reply)?["token"].as_str().and_then(http::secret);
-            Some(token.ok_or_else(|| Failure::bad_reply("the reply holds no usable token"))?)
-        };
-        Ok(current.insert(token).clone())
-    }
-
-    async fn post(
+    async fn token(
         &self,
-        path: &str,
-        token: Token,
-        body: &Bytes,
-    ) -> Result<Response<Bytes>, Failure> {
-        let mut headers = HeaderMap::from_iter(token.map(|token| (AUTHORIZATION, token)));
-        // With this header, a server that has no leader fails immediately instead of waiting.
-        headers.insert("grpc-metadata-hasleader", HeaderValue::from_static("true"));
-        self.state.client.send(self, path, headers, Some(body.clone())).await
+        at: &Attempt,
+        login: &str,
+        refused: Option<&Token>,
+    ) -> Result<Token, Failure> {
+        let log_in = |at| log_in(self.client.clone(), at, login.to_owned().into());
+        self.token.get_or_create(at, |token| Some(token) != refused, log_in).await
     }
+}
+
+async fn log_in(client: Arc<Client>, at: Arc<Attempt>, login: Bytes) -> Result<Token, Failure> {
+    let reply = post(&client, &at, "/v3/auth/authenticate", None, login).await?;
+    if is_error_with(&reply, &["authentication is not enabled"]) {
+        return Ok(None);
+    }
+    let token = parse_reply(&reply)?["token"].as_str().and_then(http::secret);
+    token.map(Some).ok_or_else(|| Failure::bad_reply("the reply holds no usable token"))
+}
+
+async fn post(
+    client: &Client,
+    at: &Attempt,
+    path: &str,
+    token: Token,
+    body: Bytes,
+) -> Result<Response<Bytes>, Failure> {
+    let mut headers = HeaderMap::from_iter(token.map(|token| (AUTHORIZATION, token)));
+    // With this header, a server that has no leader fails immediately instead of waiting.
+    headers.insert("grpc-metadata-hasleader", HeaderValue::from_static("true"));
+    client.send(at, path, headers, Some(body)).await
 }
 
 /// Whether `reply` is an error that contains one of `texts`. We match the text because the status

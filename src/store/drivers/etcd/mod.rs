@@ -1,26 +1,28 @@
 mod gateway;
 mod url;
 
-use std::fmt;
+use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::body::Bytes;
 use serde_json::{Value, json};
 
-use self::gateway::{Gateway, Session};
+use self::gateway::Gateway;
 use self::url::{Login, parse};
-use crate::store::backend::verify_raised;
 use crate::store::error::{Error, ErrorKind};
-use crate::store::failover::ServerList;
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::http::Base;
-use crate::store::remote::{Counter, Remote};
+use crate::store::handle::Store;
+use crate::store::hybrid::Kind;
+use crate::store::remote::http::Client;
+use crate::store::server::{Change, Reply, Server, only_one_sequence, verify_raised};
 use crate::store::service::store;
-use crate::store::values::{Block, Values};
+use crate::store::values::Block;
+use crate::store::verdict::{Grant, Verdict};
 use crate::{Count, Timestamp};
 
+const STORE: &str = "etcd";
 /// The number of values for each revision. Never change it: all clients of a cluster must agree.
 const BLOCK: Count = Count::new(10_000).unwrap();
 /// Shorter than for other stores. A write that was forwarded to a dead leader hangs for much longer
@@ -35,7 +37,7 @@ const TIMEOUT: Duration = Duration::from_millis(1500);
 ///
 /// let servers = ["http://a.example:2379", "http://b.example:2379", "http://c.example:2379"];
 /// let etcd = Etcd::new(servers, "timestamps")?.login("clock", "secret");
-/// let clock = CoalesceLayer::new().close_on_regression(true).layer(etcd);
+/// let clock = CoalesceLayer::new().layer(etcd);
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///
@@ -47,23 +49,15 @@ const TIMEOUT: Duration = Duration::from_millis(1500);
 ///
 /// # When the values are safe
 ///
-/// The values are safe as long as the revision never decreases:
+/// The values are safe as long as the revision never decreases. The store
+/// [refuses](crate::store#verification) a URL whose servers belong to different clusters, and a
+/// server older than etcd 3.4.32 or 3.5.14, in which a crash can lower the revision.
 ///
-/// - Run etcd 3.4.32, 3.5.14 or later.
-/// - Restore a snapshot only with `--bump-revision` and `--mark-compacted`.
-/// - List the servers of one cluster only. The store remembers which cluster replied first, and
-///   refuses replies from any other cluster.
-///
-/// # What `check` refuses
-///
-/// - A user who may not write the key.
-/// - A listed server that belongs to a different cluster.
-/// - A listed server that runs an older version of etcd than those above.
-///
-/// `check` skips a server that does not answer, as long as another server does.
+/// A client cannot see that a snapshot was restored. Restore one only with `--bump-revision` and
+/// `--mark-compacted`.
 pub struct Etcd<T = Timestamp> {
-    pub(crate) backend: Remote<Key>,
-    pub(crate) values: Values<T>,
+    store: Store,
+    values: PhantomData<fn() -> T>,
 }
 
 store!(Etcd, timeout = "1.5 s", retry_for = "10 s");
@@ -77,9 +71,18 @@ impl Etcd {
     ///
     /// Fails on a bad URL or an empty key.
     pub fn new(urls: impl IntoIterator<Item = impl AsRef<str>>, key: &str) -> Result<Self, Error> {
-        let (servers, login) = parse(urls).map_err(|failure| failure.at(Key::STORE))?;
-        let backend = Remote::new(Ok(servers), Key::new(key))?;
-        let store = Self { backend, values: Values::new() }.timeout(TIMEOUT);
+        let (hosts, login) = parse(urls).map_err(|failure| failure.at(STORE))?;
+        if key.is_empty() {
+            return Err(Failure::config("the key is empty").at(STORE));
+        }
+        let cluster_id = Arc::<OnceLock<_>>::default();
+        let open = move |address, base: &_, _: &Arc<()>| Member {
+            gateway: Gateway::new(Client::new(address, base)),
+            cluster_id: cluster_id.clone(),
+        };
+        let mut store = Store::remote(STORE, hosts, open)?.only(Kind::Plain);
+        store.settings_mut().name = key.into();
+        let store = Self::wrap(store).timeout(TIMEOUT);
         Ok(match login {
             Some(Login { user, password }) => store.login(&user, &password),
             None => store,
@@ -95,35 +98,22 @@ impl<T> Etcd<T> {
     #[must_use]
     pub fn login(mut self, user: &str, password: &str) -> Self {
         let login = json!({ "name": user, "password": password });
-        self.backend.counter.login = Some(login.to_string().into());
-        self.backend.servers.change_credentials(|_| {});
+        self.store.reconnect_with().login = Some(login.to_string().into());
         self
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct Key {
-    name: Arc<str>,
-    /// The JSON body of a put.
-    put: Bytes,
-    /// The JSON body of a login.
-    login: Option<Bytes>,
-    /// The cluster ID in the first reply. Every later reply must have the same ID.
+/// One server of the cluster.
+struct Member {
+    gateway: Gateway,
+    /// The cluster ID in the store's first reply. Every later reply must have the same ID.
     cluster_id: Arc<OnceLock<Value>>,
 }
 
-impl Key {
-    fn new(name: &str) -> Result<Self, Failure> {
-        if name.is_empty() {
-            return Err(Failure::config("the key is empty"));
-        }
-        let put = json!({ "key": BASE64_STANDARD.encode(name) }).to_string().into();
-        Ok(Self { name: name.into(), put, login: None, cluster_id: Arc::default() })
-    }
-
+impl Member {
     /// Makes a request, and returns the first value of the revision in its reply.
-    async fn call(&self, server: &Gateway, path: &str, body: &Bytes) -> Result<i128, Failure> {
-        let header = &server.call(path, body, self.login.as_ref()).await?["header"];
+    async fn call(&self, at: &Attempt, path: &str, body: Value) -> Result<i128, Failure> {
+        let header = &self.gateway.call(at, path, body.to_string().into()).await?["header"];
         // The gateway writes 64-bit integers as strings.
         let revision = header["revision"].as_str().and_then(|text| text.parse::<i64>().ok());
         let revision =
@@ -139,56 +129,72 @@ impl Key {
         }
         Ok(i128::from(revision) * i128::from(BLOCK.get()))
     }
-
-    async fn check_server(self, server: Gateway) -> Result<(), Failure> {
-        self.current(&server).await?;
-        let version = server.version().await?;
-        let numbers: Vec<u32> = version.split(['.', '-']).map_while(|n| n.parse().ok()).collect();
-        let (fault, why) = match numbers[..] {
-            [..3, _, _] | [3, ..4, _] | [3, 4, ..32] | [3, 5, ..14] => (
-                Fault::Permanent(ErrorKind::Unsafe),
-                "in which a crash can lower the revision; run 3.4.32, 3.5.14 or later",
-            ),
-            [_, _, _] => return Ok(()),
-            _ => (Fault::Permanent(ErrorKind::Other), "which cannot be read as a version number"),
-        };
-        Err(Failure::new(fault, format!("it runs version {version:?}, {why}")))
-    }
 }
 
-impl Counter for Key {
-    const STORE: &'static str = "etcd";
-    type Config = Base;
-    type State = Session;
-
-    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
-        f.field("name", &self.name);
-    }
-
-    async fn advance(&self, server: &Gateway, count: Count) -> Result<Block, Failure> {
-        let first = self.call(server, "/v3/kv/put", &self.put).await?;
-        Ok(Block::starting_at(first, count.min(BLOCK)))
+impl Server for Member {
+    fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
+        Box::pin(async move {
+            let permit = at.permit().await?;
+            let first = self.call(at, "/v3/kv/put", put(at)).await?;
+            permit.grant(Kind::Plain, Block::starting_at(first, count.min(BLOCK)))
+        })
     }
 
     /// Reads the revision with a transaction whose put is in the branch that is never taken. Like a
     /// real put, the transaction needs a quorum and write permission, but it writes nothing.
-    async fn current(&self, server: &Gateway) -> Result<i128, Failure> {
-        let put = json!({ "key": BASE64_STANDARD.encode(&*self.name) });
-        let body = json!({ "failure": [{ "requestPut": put }] }).to_string().into();
-        Ok(self.call(server, "/v3/kv/txn", &body).await? + i128::from(BLOCK.get() - 1))
+    fn current<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        let body = json!({ "failure": [{ "requestPut": put(at) }] });
+        Box::pin(async {
+            Ok(self.call(at, "/v3/kv/txn", body).await? + i128::from(BLOCK.get() - 1))
+        })
     }
 
-    async fn check_each_server(&self, servers: &ServerList<Base, Session>) -> Result<(), Error> {
-        servers.run_on_each(|server| self.clone().check_server(server)).await
+    fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        Box::pin(async {
+            let last = self.current(at).await?;
+            at.permit().await.map(|_| last)
+        })
     }
 
-    async fn raise_to(&self, server: &Gateway, value: i64) -> Result<(), Failure> {
-        let last = self.current(server).await?;
-        let bump = (i128::from(value) - last) / i128::from(BLOCK.get()) + 1;
-        let steps = format!(
-            "stop the cluster, and restore a new snapshot of it with `etcdutl snapshot restore \
-             --bump-revision {bump} --mark-compacted`"
-        );
-        verify_raised(last, value, &steps)
+    fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let Some(value) = change.value() else { return Ok(()) };
+            let last = self.current(at).await?;
+            let bump = (i128::from(value) - last) / i128::from(BLOCK.get()) + 1;
+            let steps = format!(
+                "stop the cluster, and restore a new snapshot of it with `etcdutl snapshot restore \
+                 --bump-revision {bump} --mark-compacted`"
+            );
+            verify_raised(last, value, &steps)
+        })
     }
+
+    fn verify<'a>(&'a self, at: &'a Attempt) -> Reply<'a, Verdict> {
+        Box::pin(async {
+            // This compares the cluster ID.
+            self.current(at).await?;
+            verify_version(&self.gateway.version(at).await?).map(|()| Verdict::default())
+        })
+    }
+
+    fn select(&self, _: &str) -> Result<Option<Arc<dyn Server>>, Failure> {
+        only_one_sequence()
+    }
+}
+
+fn put(at: &Attempt) -> Value {
+    json!({ "key": BASE64_STANDARD.encode(&*at.name) })
+}
+
+fn verify_version(version: &str) -> Result<(), Failure> {
+    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|n| n.parse().ok()).collect();
+    let why = match numbers[..] {
+        [..3, _, _] | [3, ..4, _] | [3, 4, ..32] | [3, 5, ..14] => {
+            "in which a crash can lower the revision"
+        }
+        [_, _, _] => return Ok(()),
+        _ => "which cannot be read as a version number",
+    };
+    let what = format!("it runs version {version:?}, {why}; run 3.4.32, 3.5.14 or later");
+    Err(Failure::new(Fault::Permanent(ErrorKind::Unsafe), what))
 }

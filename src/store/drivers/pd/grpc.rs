@@ -18,7 +18,6 @@ use tower::service_fn;
 
 use super::messages::{self, other_cluster, quoted};
 use crate::store::error::ErrorKind;
-use crate::store::failover::Node;
 use crate::store::failure::{Failure, Fault, io_cause};
 use crate::store::remote::base::{self, Base};
 use crate::store::remote::net::tls::Tls;
@@ -40,9 +39,9 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub(super) fn listed<S>(node: &Node<Base, S>) -> Self {
-        let tls = node.config.is_tls.then(|| node.credentials.tls.clone());
-        Self { urls: vec![(node.address.clone(), node.config.clone())], is_listed: true, tls }
+    pub(super) fn listed(address: &Address, base: &Base, tls: &Tls) -> Self {
+        let tls = base.is_tls.then(|| tls.clone());
+        Self { urls: vec![(address.clone(), base.clone())], is_listed: true, tls }
     }
 
     /// Returns how to reach a member that `self` has reported, with the TLS settings of `self`.

@@ -15,27 +15,34 @@ mod directory;
 mod grpc;
 mod messages;
 
-use std::fmt;
 use std::future::poll_fn;
+use std::marker::PhantomData;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
+
+use tokio::time::timeout;
 
 use self::directory::Directory;
 use self::grpc::Member;
 use self::stream::Stream;
-use crate::store::backend::verify_raised;
 use crate::store::error::Error;
-use crate::store::failover::ServerList;
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
+use crate::store::handle::Store;
+use crate::store::hybrid::Kind;
 use crate::store::remote::base::{self, Base};
-use crate::store::remote::{At, Counter, Remote};
+use crate::store::remote::net::Address;
+use crate::store::server::{Change, Reply, Server, only_one_sequence, verify_raised};
 use crate::store::service::store;
-use crate::store::values::{Block, Values};
+use crate::store::single_flight::SingleFlight;
+use crate::store::values::Block;
+use crate::store::verdict::{Grant, Permit, Verdict};
 use crate::util::sync::Mutex;
 use crate::{Count, Timestamp};
 
+const STORE: &str = "PD";
 /// PD has 262,144 values for each tick of its clock. In PD 8.5, a count that exceeds the tick's
 /// remaining values stalls all clients until the next tick. By its source code, later PD advances
 /// the clock instead.
@@ -51,7 +58,7 @@ const RETRY_FOR: Duration = Duration::from_secs(30);
 /// use tower_coalesce::{CoalesceLayer, store::Pd};
 ///
 /// let pd = Pd::new(["http://a.example:2379", "http://b.example:2379", "http://c.example:2379"])?;
-/// let clock = CoalesceLayer::new().close_on_regression(true).layer(pd);
+/// let clock = CoalesceLayer::new().layer(pd);
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///
@@ -77,15 +84,15 @@ const RETRY_FOR: Duration = Duration::from_secs(30);
 ///
 /// Every request refuses these replies:
 ///
-/// - A reply from a different cluster than the one that replied first. List the servers of one
-///   cluster only.
+/// - A reply from a different cluster than the one that replied first. Before its first value, the
+///   store also asks every listed server which cluster it belongs to.
 /// - A timestamp with suffix bits, because its values are not consecutive. Suffix bits come from
 ///   `enable-local-tso` and from PD's active-active build.
 ///
-/// `check` takes one value, and asks every listed server which cluster it belongs to.
+/// `check` takes one value.
 pub struct Pd<T = Timestamp> {
-    pub(crate) backend: Remote<Oracle>,
-    pub(crate) values: Values<T>,
+    store: Store,
+    values: PhantomData<fn() -> T>,
 }
 
 store!(Pd, timeout = "2 s", retry_for = "30 s");
@@ -105,51 +112,105 @@ impl Pd {
             }
             Ok(servers)
         });
-        let backend = Remote::new(servers, Ok(Oracle::default()))?;
-        Ok(Self { backend, values: Values::new() }.retry_for(RETRY_FOR))
+        let hosts = servers.map_err(|failure| failure.at(STORE))?;
+        let open = |address, base: &Base, cluster: &Arc<Cluster>| Listed {
+            address,
+            base: base.clone(),
+            cluster: cluster.clone(),
+            search: SingleFlight::default(),
+        };
+        Ok(Self::wrap(Store::remote(STORE, hosts, open)?.only(Kind::Hybrid)).retry_for(RETRY_FOR))
     }
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Oracle {
+/// What the listed servers share.
+#[derive(Default)]
+struct Cluster {
     directory: Arc<Directory>,
-    stream: Arc<Mutex<Option<Stream>>>,
+    stream: Mutex<Option<Stream>>,
+    permit: OnceLock<Permit>,
 }
 
-impl Counter for Oracle {
-    const STORE: &'static str = "PD";
-    type Config = Base;
-    /// Locked during a search for the leader, so that concurrent requests share that search.
-    type State = tokio::sync::Mutex<()>;
+struct Listed {
+    address: Address,
+    base: Base,
+    cluster: Arc<Cluster>,
+    search: SingleFlight<Stream>,
+}
 
-    fn debug(&self, _: &mut fmt::DebugStruct<'_, '_>) {}
-
-    fn is_hybrid(&self) -> bool {
-        true
+impl Server for Listed {
+    fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
+        Box::pin(async move {
+            // Every reply names its cluster, so the listed servers need to be compared only once.
+            let permit = match self.cluster.permit.get().filter(|_| !at.is_check) {
+                Some(permit) => permit.clone(),
+                None => at.permit().await?,
+            };
+            self.cluster.permit.get_or_init(|| permit.clone());
+            permit.grant(Kind::Hybrid, self.take(at, count).await?)
+        })
     }
 
-    fn disconnect(&mut self) {
-        *self = Self::default();
+    fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let Some(value) = change.value() else { return Ok(()) };
+            let steps = format!(
+                "as an operator, POST {{\"tso\":\"{value}\"}} to /pd/api/v1/admin/reset-ts; the step \
+                 must be less than 24 hours"
+            );
+            verify_raised(self.current(at).await?, value, &steps)
+        })
     }
 
-    async fn advance(&self, server: &At<Self>, count: Count) -> Result<Block, Failure> {
-        let open = self.stream.lock().clone().filter(Stream::is_open);
+    fn current<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        Box::pin(async { Ok(self.take(at, Count::ONE).await?.last()) })
+    }
+
+    fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        Box::pin(async { Ok(self.advance(at, Count::ONE).await?.block().last()) })
+    }
+
+    /// A listed server that is down passes, because the members that it named may still serve.
+    fn verify<'a>(&'a self, at: &'a Attempt) -> Reply<'a, Verdict> {
+        Box::pin(async {
+            let (member, limit) = (self.member(at), at.time_for_other_servers());
+            match timeout(limit, self.cluster.directory.ask(&member)).await {
+                Ok(Err(failure)) if matches!(failure.fault, Fault::Permanent(_)) => Err(failure),
+                _ => Ok(Verdict::default()),
+            }
+        })
+    }
+
+    fn select(&self, _: &str) -> Result<Option<Arc<dyn Server>>, Failure> {
+        only_one_sequence()
+    }
+}
+
+impl Listed {
+    fn member(&self, at: &Attempt) -> Member {
+        Member::listed(&self.address, &self.base, &at.connections.tls)
+    }
+
+    async fn take(&self, at: &Attempt, count: Count) -> Result<Block, Failure> {
+        let open = self.cluster.stream.lock().clone().filter(Stream::is_open);
         let reused = open.is_some();
         let stream = match open {
             Some(stream) => stream,
-            // Boxed, because this future is large and most requests never need it.
-            None => Box::pin(self.connect(server)).await?,
+            None => {
+                let connect = |_| self.cluster.clone().connect(self.member(at));
+                self.search.get_or_create(at, |_| false, connect).await?
+            }
         };
 
         let mut reply = pin!(stream.request(count.min(MAX_COUNT)));
         // This needs no timer, because the attempt's timeout wakes the task.
         let reply = poll_fn(|cx| match reply.as_mut().poll(cx) {
-            Poll::Pending if server.time_left().is_zero() => Poll::Ready(None),
+            Poll::Pending if at.time_left().is_zero() => Poll::Ready(None),
             poll => poll.map(Some),
         });
         let Some(result) = reply.await else {
-            self.stream.lock().take_if(|current| *current == stream);
-            return Err(stream.abort(server.timeout));
+            self.cluster.stream.lock().take_if(|current| *current == stream);
+            return Err(stream.abort(at.timeout));
         };
         result.map_err(|mut failure| {
             // The leader may have changed long ago, while the stream was idle.
@@ -159,34 +220,14 @@ impl Counter for Oracle {
             failure
         })
     }
-
-    async fn check_each_server(
-        &self,
-        servers: &ServerList<Base, Self::State>,
-    ) -> Result<(), Error> {
-        let ask = |server: At<Self>| {
-            let directory = self.directory.clone();
-            async move { directory.ask(&Member::listed(&server)).await.map(drop) }
-        };
-        servers.run_on_each(ask).await
-    }
-
-    async fn raise_to(&self, server: &At<Self>, value: i64) -> Result<(), Failure> {
-        let steps = format!(
-            "as an operator, POST {{\"tso\":\"{value}\"}} to /pd/api/v1/admin/reset-ts; the step \
-             must be less than 24 hours"
-        );
-        verify_raised(self.current(server).await?, value, &steps)
-    }
 }
 
-impl Oracle {
-    async fn connect(&self, server: &At<Self>) -> Result<Stream, Failure> {
-        let _searching = server.state.lock().await;
+impl Cluster {
+    async fn connect(self: Arc<Self>, listed: Member) -> Result<Stream, Failure> {
         if let Some(stream) = self.stream.lock().clone().filter(Stream::is_open) {
             return Ok(stream);
         }
-        let leader = self.directory.find_leader(Member::listed(server)).await?;
+        let leader = self.directory.find_leader(listed).await?;
         // A search that began at another server may have opened a stream in the meantime.
         let mut current = self.stream.lock();
         current.take_if(|stream| !stream.is_open());

@@ -1,18 +1,14 @@
 //! What `check` verifies. It needs no permission that a request does not need.
 
-use std::sync::Arc;
-
-use super::pool::{self, Pool};
 use super::row::Row;
 use super::sql::{self, RowId, Table};
 use super::url::Config;
 use crate::Count;
-use crate::store::error::{Error, ErrorKind};
-use crate::store::failover::ServerList;
+use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid;
-use crate::store::remote::{At, Counter};
-use crate::util::sync::Mutex;
+use crate::store::server::Listed;
+use crate::store::verdict::Verdict;
 
 /// The reply to [`sql::SERVER`].
 struct ServerInfo {
@@ -23,8 +19,8 @@ struct ServerInfo {
 }
 
 impl ServerInfo {
-    async fn read(row: &Row, at: &At<Row>) -> Result<Self, Failure> {
-        let columns = row.run(at, sql::SERVER).await?.concat().try_into();
+    async fn read(row: &Row<'_>) -> Result<Self, Failure> {
+        let columns = row.run(sql::SERVER).await?.concat().try_into();
         let [read_only, fsync, database, started]: [String; 4] =
             columns.map_err(|_| Failure::bad_reply("the server's settings cannot be read"))?;
         Ok(Self { is_read_only: read_only == "on", has_fsync: fsync == "on", database, started })
@@ -36,41 +32,41 @@ fn unsafe_setup(what: impl Into<String>) -> Failure {
 }
 
 /// Refuses a read-only server. Its address may lead to the primary on the next connection.
-pub(super) fn read_only(at: &At<Row>) -> Failure {
-    pool::close_idle(&at.node);
+pub(super) fn read_only(row: &Row<'_>) -> Failure {
+    row.pool.close_idle();
     let what = "the server is read-only, and may be a standby; list the primary in the URL";
     Failure::new(Fault::Refused(ErrorKind::Unsafe), what)
 }
 
 /// Checks the counter on one server. Returns a number that every later value exceeds.
-pub(super) async fn counter(row: &Row, at: &At<Row>) -> Result<i64, Failure> {
-    let server = ServerInfo::read(row, at).await?;
+pub(super) async fn counter(row: &Row<'_>) -> Result<i64, Failure> {
+    let server = ServerInfo::read(row).await?;
     if server.is_read_only {
-        return Err(read_only(at));
+        return Err(read_only(row));
     }
     if row.id.table == Table::OnPath {
-        check_schemas(row, at).await?;
+        check_schemas(row).await?;
     }
-    let (last, clock) = row.read(at).await?;
-    check_update(row, at).await?;
+    let (last, clock) = row.read().await?;
+    check_update(row).await?;
 
     let lead = last.saturating_sub(clock);
     if !row.is_hybrid {
-        check_durability(row, at, &server).await?;
+        check_durability(row, &server).await?;
         return Ok(last);
     }
     if !hybrid::protects(lead) {
-        check_durability(row, at, &server).await.map_err(|it| hybrid::unprotected(lead, it))?;
-        check_standbys(row, at).await.map_err(|it| hybrid::unprotected(lead, it))?;
+        check_durability(row, &server).await.map_err(|it| hybrid::unprotected(lead, it))?;
+        check_standbys(row).await.map_err(|it| hybrid::unprotected(lead, it))?;
     }
     Ok(last.max(clock))
 }
 
 /// Makes a request and undoes it, so that it meets the same policies, triggers and constraints.
-async fn check_update(row: &Row, at: &At<Row>) -> Result<(), Failure> {
+async fn check_update(row: &Row<'_>) -> Result<(), Failure> {
     let RowId { table, name } = &row.id;
     let request = row.id.read_before(&row.increment(Count::ONE).update());
-    match row.update(at, "advance", sql::dry_run(&request)).await {
+    match row.update("advance", sql::dry_run(&request)).await {
         Ok((Some(before), after)) if after <= before => Err(unsafe_setup(format!(
             "an update does not raise the counter {name:?}; remove the trigger or rule that resets it"
         ))),
@@ -82,11 +78,11 @@ async fn check_update(row: &Row, at: &At<Row>) -> Result<(), Failure> {
     }
 }
 
-async fn check_durability(row: &Row, at: &At<Row>, server: &ServerInfo) -> Result<(), Failure> {
+async fn check_durability(row: &Row<'_>, server: &ServerInfo) -> Result<(), Failure> {
     if !server.has_fsync {
         return Err(unsafe_setup("fsync is off, so a crash can lose commits; turn it on"));
     }
-    match query_if_permitted(row, at, &row.id.table.unlogged_parts()).await?.concat().first() {
+    match query_if_permitted(row, &row.id.table.unlogged_parts()).await?.concat().first() {
         Some(table) => Err(unsafe_setup(format!(
             "the table {table} is unlogged, so a crash empties it; run ALTER TABLE {table} SET LOGGED"
         ))),
@@ -94,8 +90,8 @@ async fn check_durability(row: &Row, at: &At<Row>, server: &ServerInfo) -> Resul
     }
 }
 
-async fn check_standbys(row: &Row, at: &At<Row>) -> Result<(), Failure> {
-    let rows = query_if_permitted(row, at, sql::STANDBYS).await?;
+async fn check_standbys(row: &Row<'_>) -> Result<(), Failure> {
+    let rows = query_if_permitted(row, sql::STANDBYS).await?;
     let standbys: Vec<_> = rows.iter().filter_map(|columns| Some(&**columns.first()?)).collect();
     let setting = rows.first().and_then(|columns| columns.get(1));
     if setting.is_none_or(|setting| are_synchronous(&standbys, setting)) {
@@ -122,8 +118,8 @@ fn are_synchronous(standbys: &[&str], setting: &str) -> bool {
 }
 
 /// Runs a query that this user may not be allowed to run. In that case it returns no rows.
-async fn query_if_permitted(row: &Row, at: &At<Row>, sql: &str) -> Result<sql::Rows, Failure> {
-    match row.run(at, sql).await {
+async fn query_if_permitted(row: &Row<'_>, sql: &str) -> Result<sql::Rows, Failure> {
+    match row.run(sql).await {
         Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => Ok(Vec::new()),
         result => result,
     }
@@ -131,12 +127,12 @@ async fn query_if_permitted(row: &Row, at: &At<Row>, sql: &str) -> Result<sql::R
 
 /// Fails if another search path would lead to another counter of this name. Behind a pooler, any
 /// client can leave its own search path in the session.
-async fn check_schemas(row: &Row, at: &At<Row>) -> Result<(), Failure> {
-    let schemas = row.run(at, sql::SCHEMAS).await?.concat();
+async fn check_schemas(row: &Row<'_>) -> Result<(), Failure> {
+    let schemas = row.run(sql::SCHEMAS).await?.concat();
     let (name, mut holders) = (&row.id.name, Vec::new());
     for schema in schemas.iter().filter(|_| schemas.len() > 1) {
         let id = RowId { table: Table::new(schema, "counters")?, name: name.clone() };
-        match row.run(at, id.read()).await {
+        match row.run(id.read()).await {
             Ok(rows) if !rows.is_empty() => holders.push(schema),
             Err(failure) if !matches!(failure.fault, Fault::Counter(_)) => return Err(failure),
             // Requests could not use a table that this user cannot read.
@@ -152,63 +148,46 @@ async fn check_schemas(row: &Row, at: &At<Row>) -> Result<(), Failure> {
     Ok(())
 }
 
-/// One address of the URL.
-struct ListedServer {
-    address: String,
-    /// The database's name in the URL. A pooler can map it to another name.
-    database: Option<String>,
-    /// `None` if the server did not answer.
-    info: Option<ServerInfo>,
+/// Returns the database's name in the URL. A pooler can map it to another name.
+pub(super) fn database(config: &Config) -> Option<String> {
+    let database = config.client.get_dbname().filter(|it| !it.is_empty());
+    database.or(config.client.get_user()).map(str::to_owned)
 }
 
-/// Fails if a failover between the listed servers could lead to another counter.
-pub(super) async fn servers(row: &Row, servers: &ServerList<Config, Pool>) -> Result<(), Error> {
-    let listed = Arc::new(Mutex::new(Vec::new()));
-    let visit = |at: At<Row>| {
-        let (row, listed) = (row.clone(), listed.clone());
-        let database = at.config.client.get_dbname().filter(|it| !it.is_empty());
-        let database = database.or(at.config.client.get_user()).map(str::to_owned);
-        let index = listed.lock().len();
-        listed.lock().push(ListedServer {
-            address: format!("{:#}", at.address),
-            database,
-            info: None,
-        });
-        async move {
-            // Requests would fail over from a server that fails here, so that is not an error.
-            let info = ServerInfo::read(&row, &at).await.ok();
-            if info.as_ref().is_some_and(|info| info.is_read_only) {
-                pool::close_idle(&at.node);
-            }
-            listed.lock()[index].info = info;
-            Ok(())
-        }
-    };
-    servers.run_on_each(visit).await?;
-    compare(&listed.lock()).map_err(|failure| failure.at(Row::STORE))
+pub(super) async fn identify(row: &Row<'_>) -> Result<Verdict, Failure> {
+    let ServerInfo { is_read_only, database, started, .. } = ServerInfo::read(row).await?;
+    if is_read_only {
+        row.pool.close_idle();
+    }
+    let (identity, database) = (Some(started), Some(database));
+    Ok(Verdict { identity, database, is_read_only, ..Verdict::default() })
 }
 
+/// Fails if a failover between the listed servers could lead to another counter. Requests would
+/// fail over from a server that has no verdict, so that is not an error.
+///
 /// No message shows the name of a database, which may contain a password if the URL is malformed.
-fn compare(listed: &[ListedServer]) -> Result<(), Failure> {
-    let answered = || listed.iter().filter_map(|it| Some((it, it.info.as_ref()?)));
+pub(super) fn compare(listed: &[Listed], databases: &[Option<String>]) -> Result<(), Failure> {
+    let refuse = |what| Err(Failure::new(Fault::Permanent(ErrorKind::Unsafe), what));
+    let answered = || listed.iter().filter_map(|it| Some((it, it.verdict.as_ref().ok()?)));
     for ((a, first), b) in answered().flat_map(|a| listed.iter().map(move |b| (a, b))) {
         let both = format!("{} and {}", a.address, b.address);
-        let is_same_database = match &b.info {
-            Some(second) => first.database == second.database,
-            None => answered().any(|(other, _)| other.database == b.database),
+        let is_same_database = match &b.verdict {
+            Ok(second) => first.database == second.database,
+            Err(_) => answered().any(|(other, _)| databases[other.host] == databases[b.host]),
         };
         if !is_same_database {
-            return Err(unsafe_setup(format!(
+            return refuse(format!(
                 "the URL names different databases at {both}, and each would have its own counter; \
                  name the same database for every server"
-            )));
+            ));
         }
-        let is_other_primary = |it: &ServerInfo| !it.is_read_only && it.started != first.started;
-        if !first.is_read_only && b.info.as_ref().is_some_and(is_other_primary) {
-            return Err(unsafe_setup(format!(
+        let is_other_primary = |it: &Verdict| !it.is_read_only && it.identity != first.identity;
+        if !first.is_read_only && b.verdict.as_ref().is_ok_and(is_other_primary) {
+            return refuse(format!(
                 "{both} are different servers that both accept writes, so a failover would repeat \
                  values; list only one primary and its standbys"
-            )));
+            ));
         }
     }
     Ok(())

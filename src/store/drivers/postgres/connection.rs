@@ -14,9 +14,9 @@ use super::login::{Driver, Route, log_in};
 use super::scheduler::Limits;
 use super::sql::{IS_STANDBY, Rows, set_limit};
 use super::url::Config;
-use crate::store::failover::Credentials;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
+use crate::store::settings::ConnectionSettings;
 
 /// How long a closing connection waits for its server process to end. A healthy one ends far sooner.
 pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -37,7 +37,7 @@ impl Connection {
     pub(super) async fn open(
         address: &Address,
         config: &Config,
-        credentials: &Credentials,
+        credentials: &ConnectionSettings,
     ) -> Result<Self, Failure> {
         let (client, driver, route) = log_in(address, config, credentials).await?;
         Ok(Self { client, driver: Some(Box::new(driver)), route, is_busy: false })

@@ -15,10 +15,10 @@ use tokio_postgres::{CancelToken, Client};
 
 use super::errors::refused_login;
 use super::url::Config;
-use crate::store::failover::Credentials;
 use crate::store::failure::Failure;
 use crate::store::remote::net::tls::{POSTGRES_PROTOCOL, Tls};
 use crate::store::remote::net::{Address, Stream};
+use crate::store::settings::ConnectionSettings;
 
 const CLEAR_TEXT: &str = "the server asks for the password in clear text on an unencrypted \
     connection; use TLS or scram-sha-256, or accept the risk with sslmode=disable";
@@ -41,7 +41,7 @@ pub(super) struct Route {
 pub(super) async fn log_in(
     address: &Address,
     config: &Config,
-    credentials: &Credentials,
+    credentials: &ConnectionSettings,
 ) -> Result<(Client, Driver, Route), Failure> {
     let mut login = config.client.clone();
     if let Some(password) = credentials.password().await? {

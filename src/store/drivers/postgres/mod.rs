@@ -14,15 +14,18 @@ mod sql;
 mod url;
 mod wire;
 
+use std::marker::PhantomData;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
-pub(crate) use self::row::Row;
+use self::row::Database;
 use self::sql::Table;
 use crate::Timestamp;
 use crate::store::error::Error;
-use crate::store::remote::{Counter, Remote};
+use crate::store::handle::Store;
 use crate::store::service::store;
-use crate::store::values::Values;
+
+const STORE: &str = "PostgreSQL";
 
 /// A counter in PostgreSQL.
 ///
@@ -33,7 +36,7 @@ use crate::store::values::Values;
 /// use tower_coalesce::{CoalesceLayer, store::Postgres};
 ///
 /// let postgres = Postgres::new("postgres://app:secret@db.example/shop", "orders")?;
-/// let ids = CoalesceLayer::new().close_on_regression(true).layer(postgres.values::<i64>());
+/// let ids = CoalesceLayer::new().layer(postgres.values::<i64>());
 /// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///
@@ -73,8 +76,8 @@ use crate::store::values::Values;
 /// - The counter is hybrid and more than a second ahead of the server's clock, and the server has an
 ///   asynchronous standby or is unsafe for a plain counter.
 pub struct Postgres<T = Timestamp> {
-    pub(crate) backend: Remote<Row>,
-    pub(crate) values: Values<T>,
+    store: Store,
+    values: PhantomData<fn() -> T>,
 }
 
 store!(Postgres, timeout = "2 s", retry_for = "10 s", sequence = "row");
@@ -95,10 +98,11 @@ impl Postgres {
     ///
     /// Fails if the URL or one of its files is invalid, or if `counter` contains a NUL character.
     pub fn new(url: &str, counter: &str) -> Result<Self, Error> {
-        Ok(Self {
-            backend: Remote::new(url::parse(url), Row::new(counter))?,
-            values: Values::new(),
-        })
+        let hosts = url::parse(url).map_err(|failure| failure.at(STORE))?;
+        let databases: Arc<[_]> = hosts.iter().map(|(_, it)| check::database(it)).collect();
+        let open =
+            move |address, config: &_, _: &Arc<()>| Database::new(address, config, &databases);
+        Store::remote(STORE, hosts, open)?.select(counter).map(Self::wrap)
     }
 }
 
@@ -113,8 +117,8 @@ impl<T> Postgres<T> {
     ///
     /// Fails if a name is empty, is longer than 63 bytes, or contains a NUL character.
     pub fn table(mut self, schema: &str, name: &str) -> Result<Self, Error> {
-        let table = Table::new(schema, name).map_err(|failure| failure.at(Row::STORE))?;
-        self.backend.counter.id.table = table;
+        let table = Table::new(schema, name).map_err(|failure| failure.at(STORE))?;
+        self.store.settings_mut().change_counter().table = Some(table.to_string().into());
         Ok(self)
     }
 
@@ -122,7 +126,7 @@ impl<T> Postgres<T> {
     /// unique when the server loses commits. The default is a plain counter.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
-        self.backend.counter.is_hybrid = hybrid;
+        self.store.settings_mut().hybrid = Some(hybrid);
         self
     }
 
@@ -136,9 +140,7 @@ impl<T> Postgres<T> {
     /// [`sequence`](Self::sequence).
     #[must_use]
     pub fn max_connections(mut self, max: NonZeroUsize) -> Self {
-        self.backend.counter.max_connections = max.get();
-        // This replaces the pools, which keep the limit that they started with.
-        self.backend.servers.change_credentials(|_| {});
+        self.store.reconnect_with().max_connections = Some(max);
         self
     }
 
@@ -159,7 +161,7 @@ impl<T> Postgres<T> {
         F: Future<Output = Result<String, E>> + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        self.backend.servers.change_credentials(|it| it.set_password(password));
+        self.store.reconnect_with().set_password(password);
         self
     }
 }

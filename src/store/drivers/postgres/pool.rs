@@ -16,8 +16,10 @@ use super::connection::{CLOSE_TIMEOUT, Connection};
 use super::scheduler::{Caller, Operation, Reply, Scheduler, Statement};
 use super::url::Config;
 use super::wire;
-use crate::store::failover::{Attempt, Node};
+use crate::store::failover::{Attempt, Progress};
 use crate::store::failure::{Failure, Fault};
+use crate::store::remote::net::Address;
+use crate::store::settings::ConnectionSettings;
 use crate::util::sync::{Mutex, MutexGuard};
 
 /// A connection that is idle for this long is closed, unless it is the last one.
@@ -27,7 +29,16 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONNECT_PAUSE_STEP: Duration = Duration::from_millis(25);
 const LONGEST_CONNECT_PAUSE: Duration = Duration::from_millis(200);
 
-type Server = Node<Config, Pool>;
+/// Each connection is a process on the server, which allows 100 by default.
+const MAX_CONNECTIONS: usize = 8;
+
+struct Server {
+    address: Address,
+    config: Config,
+    settings: ConnectionSettings,
+    progress: Arc<Progress>,
+    state: Mutex<State>,
+}
 
 /// The pool's end of a waiting request.
 struct Waiter {
@@ -42,9 +53,36 @@ impl Caller for Waiter {
     }
 }
 
-/// The first request initialises the pool, because only a request knows `max_connections`.
-#[derive(Default)]
-pub(crate) struct Pool(OnceLock<Mutex<State>>);
+pub(super) struct Pool {
+    address: Address,
+    config: Config,
+    /// The first request initialises this, because only a request knows the settings.
+    server: OnceLock<Arc<Server>>,
+}
+
+impl Pool {
+    pub(super) fn new(address: Address, config: Config) -> Self {
+        Self { address, config, server: OnceLock::new() }
+    }
+
+    /// Closes the idle connections, so that the next request connects again.
+    pub(super) fn close_idle(&self) {
+        self.server.get().inspect(|server| close_idle(server));
+    }
+
+    fn server(&self, at: &Attempt) -> &Arc<Server> {
+        self.server.get_or_init(|| {
+            let max = at.connections.max_connections.map_or(MAX_CONNECTIONS, usize::from);
+            Arc::new(Server {
+                address: self.address.clone(),
+                config: self.config.clone(),
+                settings: at.connections.clone(),
+                progress: at.progress().clone(),
+                state: Mutex::new(State::new(max)),
+            })
+        })
+    }
+}
 
 struct State {
     scheduler: Scheduler<Waiter>,
@@ -90,20 +128,17 @@ struct Pooled {
 }
 
 /// Queues an operation on the attempt's server, and waits for the reply.
-pub(super) async fn run(
-    at: &Attempt<Config, Pool>,
-    max_connections: usize,
-    operation: Operation,
-) -> Reply {
+pub(super) async fn run(pool: &Pool, at: &Attempt, operation: Operation) -> Reply {
     let ((sender, mut reply), sent) = (oneshot::channel(), Arc::new(Mutex::new(None)));
     {
-        let mut state = at.state.0.get_or_init(|| Mutex::new(State::new(max_connections))).lock();
+        let server = pool.server(at);
+        let mut state = lock(server);
         let now = state.created.elapsed();
         state.longest_timeout = state.longest_timeout.max(at.timeout);
         let waiter = Waiter { reply: sender, sent: sent.clone() };
         state.scheduler.submit(operation, at.timeout, waiter, now);
         state.reset_if_stalled(now);
-        dispatch(&at.node, state);
+        dispatch(server, state);
     }
     // A statement's own timeout never fires if its task is on a runtime that nobody polls.
     let is_overdue = |sent: Instant| sent.elapsed() > at.timeout.saturating_mul(2);
@@ -116,8 +151,7 @@ pub(super) async fn run(
     }
 }
 
-/// Closes the idle connections, so that the next request connects again.
-pub(super) fn close_idle(server: &Arc<Server>) {
+fn close_idle(server: &Arc<Server>) {
     let mut state = lock(server);
     let (idle, limit) = (std::mem::take(&mut state.idle), state.longest_timeout);
     drop(state);
@@ -125,7 +159,7 @@ pub(super) fn close_idle(server: &Arc<Server>) {
 }
 
 fn lock(server: &Server) -> MutexGuard<'_, State> {
-    server.state.0.get().expect("a request has set up the pool").lock()
+    server.state.lock()
 }
 
 impl State {
@@ -288,8 +322,8 @@ impl Runner {
         counted: RefCount,
         limit: Duration,
     ) -> Option<Work> {
-        let Node { address, config, credentials, .. } = &*self.server;
-        let opened = timeout(limit, Connection::open(address, config, credentials)).await;
+        let Server { address, config, settings, .. } = &*self.server;
+        let opened = timeout(limit, Connection::open(address, config, settings)).await;
         let mut state = lock(&self.server);
         drop(connecting);
         let failure = match opened.unwrap_or_else(|_| Err(address.silence(limit))) {
@@ -318,7 +352,7 @@ impl Runner {
         statement.callers().for_each(|caller| *caller.sent.lock() = None);
         let result = result.map_err(|(cause, failure)| (cause, failure.on_connection(is_reused)));
         let pooled = if result.as_ref().err().is_none_or(|(_, it)| it.leaves_connection_usable()) {
-            self.server.note_reply();
+            self.server.progress.note_any_reply();
             Some(pooled)
         } else {
             // A firewall that dropped one connection has probably dropped the others. And if the

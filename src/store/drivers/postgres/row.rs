@@ -1,6 +1,6 @@
 //! The operations on a counter's row.
 
-use std::fmt;
+use std::sync::Arc;
 
 use tokio_postgres::error::SqlState;
 
@@ -11,38 +11,99 @@ use super::sql::{IS_STANDBY, Increment, RowId, Rows, Table};
 use super::url::Config;
 use super::{check, wire};
 use crate::Count;
-use crate::store::error::{Error, ErrorKind};
-use crate::store::failover::ServerList;
+use crate::store::error::ErrorKind;
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::{At, Counter};
+use crate::store::hybrid::Kind;
+use crate::store::remote::net::Address;
+use crate::store::server::{Change, Listed, Reply, Server};
 use crate::store::values::Block;
-
-/// Each connection is a process on the server, which allows 100 by default.
-const MAX_CONNECTIONS: usize = 8;
+use crate::store::verdict::{Grant, Permit, Verdict};
 
 const IF_LOST: &str = "if the counter ever existed, call `raise_to` after `create`, with the \
                        highest value in your data";
 
-#[derive(Clone)]
-pub(crate) struct Row {
-    pub(super) id: RowId,
-    pub(super) is_hybrid: bool,
-    pub(super) max_connections: usize,
+/// One server of the URL.
+pub(super) struct Database {
+    pool: Pool,
+    /// The name of the database at each host of the URL.
+    databases: Arc<[Option<String>]>,
 }
 
-impl Row {
-    pub(super) fn new(name: &str) -> Result<Self, Failure> {
+/// One attempt for one counter.
+pub(super) struct Row<'a> {
+    pub(super) pool: &'a Pool,
+    at: &'a Attempt,
+    pub(super) id: RowId,
+    pub(super) is_hybrid: bool,
+}
+
+impl Database {
+    pub(super) fn new(
+        address: Address,
+        config: &Config,
+        databases: &Arc<[Option<String>]>,
+    ) -> Self {
+        Self { pool: Pool::new(address, config.clone()), databases: databases.clone() }
+    }
+
+    fn row<'a>(&'a self, at: &'a Attempt) -> Row<'a> {
+        let table = at.table.clone().map_or(Table::OnPath, Table::Qualified);
+        let id = RowId { table, name: at.name.clone() };
+        Row { pool: &self.pool, at, id, is_hybrid: at.hybrid == Some(true) }
+    }
+}
+
+impl Server for Database {
+    fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
+        Box::pin(async move {
+            Permit::untested().grant(Kind::Plain, self.row(at).advance(count).await?)
+        })
+    }
+
+    fn current<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        Box::pin(async { Ok(self.row(at).read().await?.0.into()) })
+    }
+
+    fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        Box::pin(async {
+            let floor = check::counter(&self.row(at)).await?;
+            at.permit().await.map(|_| floor.into())
+        })
+    }
+
+    fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let row = self.row(at);
+            if !matches!(change, Change::RaiseTo(_)) {
+                row.create().await?;
+            }
+            let Some(value) = change.value() else { return Ok(()) };
+            row.raise_to(value).await
+        })
+    }
+
+    fn verify<'a>(&'a self, at: &'a Attempt) -> Reply<'a, Verdict> {
+        Box::pin(async { check::identify(&self.row(at)).await })
+    }
+
+    fn compare(&self, listed: &[Listed]) -> Result<(), Failure> {
+        check::compare(listed, &self.databases)
+    }
+
+    fn select(&self, name: &str) -> Result<Option<Arc<dyn Server>>, Failure> {
         if name.contains('\0') {
             let what = format!("bad counter name {name:?}: it must not contain a NUL character");
             return Err(Failure::config(what));
         }
-        let id = RowId { table: Table::OnPath, name: name.into() };
-        Ok(Self { id, is_hybrid: false, max_connections: MAX_CONNECTIONS })
+        Ok(None)
     }
+}
 
+impl Row<'_> {
     /// Runs `sql` in a transaction of its own, and commits it durably.
-    pub(super) async fn run(&self, at: &At<Self>, sql: impl Into<String>) -> Result<Rows, Failure> {
-        pool::run(at, self.max_connections, Operation::Command(sql.into())).await
+    pub(super) async fn run(&self, sql: impl Into<String>) -> Result<Rows, Failure> {
+        pool::run(self.pool, self.at, Operation::Command(sql.into())).await
     }
 
     pub(super) fn increment(&self, count: Count) -> Increment {
@@ -50,12 +111,12 @@ impl Row {
     }
 
     /// Returns the counter's value, and the floor that the server's clock gives a hybrid counter.
-    pub(super) async fn read(&self, at: &At<Self>) -> Result<(i64, i64), Failure> {
+    pub(super) async fn read(&self) -> Result<(i64, i64), Failure> {
         // The second query gives a row even if a standby has not received the counter yet.
         let sql = format!("{}; {IS_STANDBY}", self.id.read());
-        let mut rows = self.run(at, sql).await.map_err(|it| self.explain("read", it))?;
+        let mut rows = self.run(sql).await.map_err(|it| self.explain("read", it))?;
         if rows.pop().is_some_and(|columns| columns == ["t"]) {
-            return Err(check::read_only(at));
+            return Err(check::read_only(self));
         }
         let clock = rows.first().and_then(|columns| columns.get(1)?.parse().ok());
         Ok((self.value(&rows)?, clock.unwrap_or(0)))
@@ -65,11 +126,10 @@ impl Row {
     /// if it had one, and its value afterwards.
     pub(super) async fn update(
         &self,
-        at: &At<Self>,
         verb: &str,
         sql: String,
     ) -> Result<(Option<i64>, i64), Failure> {
-        let rows = self.run(at, sql).await.map_err(|it| self.explain(verb, it))?;
+        let rows = self.run(sql).await.map_err(|it| self.explain(verb, it))?;
         wire::read_update(&self.id, rows)?.ok_or_else(|| self.missing())
     }
 
@@ -98,52 +158,17 @@ impl Row {
             _ => failure,
         }
     }
-}
 
-impl Counter for Row {
-    const STORE: &'static str = "PostgreSQL";
-    type Config = Config;
-    type State = Pool;
-
-    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
-        f.field("name", &self.id.name).field("table", &format_args!("{}", self.id.table));
-        f.field("hybrid", &self.is_hybrid).field("max_connections", &self.max_connections);
-    }
-
-    fn sequence(&self, name: &str) -> Result<Self, Failure> {
-        Ok(Self { id: RowId { table: self.id.table.clone(), ..Self::new(name)?.id }, ..*self })
-    }
-
-    fn is_hybrid(&self) -> bool {
-        self.is_hybrid
-    }
-
-    fn set_hybrid(&mut self, is_hybrid: bool) {
-        self.is_hybrid = is_hybrid;
-    }
-
-    async fn advance(&self, at: &At<Self>, mut count: Count) -> Result<Block, Failure> {
+    async fn advance(&self, mut count: Count) -> Result<Block, Failure> {
         if self.is_hybrid {
             count = count.min(const { Count::new(MAX_HYBRID_COUNT).unwrap() });
         }
         let operation = Operation::Advance(self.increment(count));
-        let reply = pool::run(at, self.max_connections, operation).await;
+        let reply = pool::run(self.pool, self.at, operation).await;
         Ok(Block::ending_at(self.value(&reply.map_err(|it| self.explain("advance", it))?)?, count))
     }
 
-    async fn current(&self, at: &At<Self>) -> Result<i128, Failure> {
-        Ok(self.read(at).await?.0.into())
-    }
-
-    async fn check(&self, at: &At<Self>) -> Result<Option<i128>, Failure> {
-        Ok(Some(check::counter(self, at).await?.into()))
-    }
-
-    async fn check_each_server(&self, servers: &ServerList<Config, Pool>) -> Result<(), Error> {
-        check::servers(self, servers).await
-    }
-
-    async fn create(&self, at: &At<Self>) -> Result<(), Failure> {
+    async fn create(&self) -> Result<(), Failure> {
         /// If two clients create the table at the same time, the slower one gets one of these errors.
         const RACES: [SqlState; 3] =
             [SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_TABLE, SqlState::UNIQUE_VIOLATION];
@@ -152,17 +177,17 @@ impl Counter for Row {
         };
 
         let insert = self.id.insert();
-        let mut result = self.run(at, &insert).await;
+        let mut result = self.run(&insert).await;
         if failed_with(&result, &[SqlState::UNDEFINED_TABLE]) {
-            result = self.run(at, format!("{}; {insert}", self.id.table.create())).await;
+            result = self.run(format!("{}; {insert}", self.id.table.create())).await;
         }
         if failed_with(&result, &RACES) {
-            result = self.run(at, &insert).await;
+            result = self.run(&insert).await;
         }
         result.map(drop).map_err(|failure| self.explain("create", failure))
     }
 
-    async fn raise_to(&self, at: &At<Self>, value: i64) -> Result<(), Failure> {
-        self.update(at, "raise", self.id.read_before(&self.id.raise(value))).await.map(drop)
+    async fn raise_to(&self, value: i64) -> Result<(), Failure> {
+        self.update("raise", self.id.read_before(&self.id.raise(value))).await.map(drop)
     }
 }

@@ -7,21 +7,21 @@ use std::collections::HashMap;
 
 use redis::{Cmd, FromRedisValue, InfoDict, Value, cmd};
 
-use super::client::Client;
 use super::reply::parse_integer;
 use super::role::{self, Role};
+use super::session::Session;
 use super::url::SENTINEL_FORM;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 
 /// Fails on a replica, and on a server that does not run in the mode that the URL implies.
-pub(super) async fn role(client: &Client<'_>) -> Result<(), Failure> {
+pub(super) async fn role(client: &Session<'_>) -> Result<(), Failure> {
     // `HELLO` needs no permission, but a proxy or an old server may know only `INFO`.
     let role = match optional(client, cmd("HELLO").arg(2)).await? {
         Some(hello) => Role::from_hello(hello),
         None => optional(client, &cmd("INFO")).await?.map(Role::from_info).unwrap_or_default(),
     };
-    let topology = &client.attempt.config.topology;
+    let topology = &client.config().topology;
     let failure = match role.mode.filter(|mode| *mode != topology.data_mode()) {
         Some(mode) => Failure::new(Fault::Refused(ErrorKind::Unsafe), mode.advice()),
         None if !role.is_replica => return Ok(()),
@@ -32,12 +32,11 @@ pub(super) async fn role(client: &Client<'_>) -> Result<(), Failure> {
             Failure::new(Fault::Refused(ErrorKind::Unsafe), what)
         }
     };
-    client.disconnect();
     Err(failure)
 }
 
 /// Fails if Sentinels watch the primary, and it would keep accepting writes after a failover.
-pub(super) async fn unfenced(client: &Client<'_>) -> Result<(), Failure> {
+pub(super) async fn unfenced(client: &Session<'_>) -> Result<(), Failure> {
     let mut count_sentinels = cmd("PUBSUB");
     count_sentinels.arg("NUMSUB").arg("__sentinel__:hello");
     let subscribers = optional::<(Value, u64)>(client, &count_sentinels).await?;
@@ -63,7 +62,7 @@ pub(super) async fn unfenced(client: &Client<'_>) -> Result<(), Failure> {
 }
 
 /// Fails unless the primary and `fence` replicas are a majority.
-pub(super) async fn fence(client: &Client<'_>, fence: u32) -> Result<(), Failure> {
+pub(super) async fn fence(client: &Session<'_>, fence: u32) -> Result<(), Failure> {
     let replicas = replica_count(client).await?;
     let needed = replicas.div_ceil(2);
     if fence < needed {
@@ -78,7 +77,7 @@ pub(super) async fn fence(client: &Client<'_>, fence: u32) -> Result<(), Failure
 
 /// Fails if too few replicas are online for the fence. A hybrid counter's check runs a fenced
 /// script instead.
-pub(super) async fn replicas_answer(client: &Client<'_>) -> Result<(), Failure> {
+pub(super) async fn replicas_answer(client: &Session<'_>) -> Result<(), Failure> {
     if client.wait_for_replicas().unwrap_or(0) == 0 {
         return Ok(());
     }
@@ -88,17 +87,17 @@ pub(super) async fn replicas_answer(client: &Client<'_>) -> Result<(), Failure> 
     client.fenced(&command, || "cannot read the setting appendonly".to_owned()).await
 }
 
-async fn replication(client: &Client<'_>) -> Result<Option<InfoDict>, Failure> {
+async fn replication(client: &Session<'_>) -> Result<Option<InfoDict>, Failure> {
     optional(client, cmd("INFO").arg("replication")).await
 }
 
 /// Returns zero if the server withholds the number.
-async fn replica_count(client: &Client<'_>) -> Result<u32, Failure> {
+async fn replica_count(client: &Session<'_>) -> Result<u32, Failure> {
     Ok(replication(client).await?.and_then(|info| info.get("connected_slaves")).unwrap_or(0))
 }
 
 /// Reads the key. Fails unless it is missing or holds an integer.
-pub(super) async fn value(client: &Client<'_>, key: &str) -> Result<Option<i64>, Failure> {
+pub(super) async fn value(client: &Session<'_>, key: &str) -> Result<Option<i64>, Failure> {
     let what = || format!("the key {key:?} holds no integer, or cannot be read");
     let is_denied = |failure: &Failure| failure.fault == Fault::Counter(ErrorKind::Denied);
     // An integer has at most 20 characters, and a key that holds other data may be huge.
@@ -126,12 +125,12 @@ pub(super) async fn value(client: &Client<'_>, key: &str) -> Result<Option<i64>,
 /// What `PTTL` returns for a key that does not exist.
 const MISSING: i64 = -2;
 
-async fn time_to_live(client: &Client<'_>, key: &str) -> Result<Option<i64>, Failure> {
+async fn time_to_live(client: &Session<'_>, key: &str) -> Result<Option<i64>, Failure> {
     optional(client, cmd("PTTL").arg(key)).await
 }
 
 /// Fails if a replica is attached. Replication is always asynchronous, so a failover loses writes.
-pub(super) async fn no_replicas(client: &Client<'_>) -> Result<(), Failure> {
+pub(super) async fn no_replicas(client: &Session<'_>) -> Result<(), Failure> {
     if replica_count(client).await? > 0 {
         let what = "an asynchronous replica is attached, and a failover to it would lose writes; \
                     detach the replicas, or wait for the clock";
@@ -141,7 +140,7 @@ pub(super) async fn no_replicas(client: &Client<'_>) -> Result<(), Failure> {
 }
 
 /// Fails unless a plain counter survives a crash.
-pub(super) async fn durability(client: &Client<'_>, key: &str) -> Result<(), Failure> {
+pub(super) async fn durability(client: &Session<'_>, key: &str) -> Result<(), Failure> {
     let refuse = |what| Err(Failure::counter(ErrorKind::Unsafe, what));
     for (name, safe, advice) in [
         ("appendonly", "yes", "; change it with CONFIG SET, since a restart would lose the data"),
@@ -171,7 +170,7 @@ pub(super) async fn durability(client: &Client<'_>, key: &str) -> Result<(), Fai
     Ok(())
 }
 
-async fn setting(client: &Client<'_>, name: &str) -> Result<String, Failure> {
+async fn setting(client: &Session<'_>, name: &str) -> Result<String, Failure> {
     let what = || {
         format!(
             "`check` needs CONFIG GET unless the counter is `hybrid`, and cannot read the setting {name}"
@@ -184,7 +183,7 @@ async fn setting(client: &Client<'_>, name: &str) -> Result<String, Failure> {
 
 /// Returns `None` if the server withholds the command.
 async fn optional<R: FromRedisValue>(
-    client: &Client<'_>,
+    client: &Session<'_>,
     command: &Cmd,
 ) -> Result<Option<R>, Failure> {
     match inspect(client, command, || "cannot inspect the server".to_owned()).await {
@@ -196,27 +195,25 @@ async fn optional<R: FromRedisValue>(
 /// Sends a command that only `check` needs. Some proxies reject such a command by closing the
 /// connection, which must not be reported as an outage.
 async fn inspect<R: FromRedisValue>(
-    client: &Client<'_>,
+    client: &Session<'_>,
     command: &Cmd,
     what: impl Fn() -> String,
 ) -> Result<R, Failure> {
-    let is_closed = |failure: &Failure| matches!(failure.fault, Fault::Disconnected | Fault::Stale);
+    let is_closed = |failure: &Failure| failure.fault == Fault::Disconnected;
     match client.query(command, &what).await {
         Err(failure) if is_closed(&failure) => {}
         result => return result,
     }
-    match client.query::<()>(&cmd("PING"), &what).await {
-        Err(failure) if !failure.leaves_connection_usable() => return Err(failure),
-        _ => {}
-    }
-    client.query(command, &what).await.map_err(|mut failure| {
-        if !is_closed(&failure) {
-            return failure;
+    let spare = client.primary.link.open(&client.at.restarted()).await?;
+    spare.send(&cmd("PING")).await?;
+    match spare.send(command).await {
+        Err(mut failure) if is_closed(&failure) => {
+            failure.fault = Fault::Permanent(ErrorKind::Unsupported);
+            Err(failure.saying(
+                "the server answers PING, but closes the connection on the commands that `check` \
+                 needs, as twemproxy does; run `check` against the server behind the proxy",
+            ))
         }
-        failure.fault = Fault::Permanent(ErrorKind::Unsupported);
-        failure.saying(
-            "the server answers PING, but closes the connection on the commands that `check` needs, \
-             as twemproxy does; run `check` against the server behind the proxy",
-        )
-    })
+        _ => Err(Failure::new(Fault::Stale, "connection failed")),
+    }
 }

@@ -1,15 +1,18 @@
 //! Redis Cluster's slots and redirects.
 
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
 use crc16::{State, XMODEM};
 use redis::{FromRedisValue, RedisError, Value, cmd};
 
-use super::key::Key;
+use super::connection::Connection;
+use super::link::{dial, log_in};
 use super::reply::{announced, decode};
 use super::role::Mode;
-use super::routes::Layout;
-use super::server::{dial, log_in};
+use super::url::Config;
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::At;
 use crate::store::remote::net::Address;
 
 const SLOTS: u16 = 16_384;
@@ -39,39 +42,60 @@ impl Redirect {
     }
 }
 
-/// Asks a node for the primary of each slot.
-pub(super) async fn ask(attempt: &At<Key>, node: &Address) -> Result<Layout, Failure> {
-    let connection = log_in(attempt, dial(attempt, node)).await?;
+/// A primary, its slots, and its replicas that the cluster has not declared failed.
+pub(super) struct Shard {
+    pub(super) slots: Vec<RangeInclusive<u16>>,
+    pub(super) primary: Address,
+    /// `None` for a replica that has no usable address.
+    pub(super) replicas: Vec<Option<Address>>,
+}
+
+/// Asks a node for the shards, on a new connection.
+pub(super) async fn ask(
+    at: &Attempt,
+    config: &Config,
+    node: &Address,
+) -> Result<Vec<Shard>, Failure> {
+    shards(&log_in(at, config, dial(at, config, node)).await?, node).await
+}
+
+pub(super) async fn shards(connection: &Connection, node: &Address) -> Result<Vec<Shard>, Failure> {
     let reply = connection.send(cmd("CLUSTER").arg("SLOTS")).await?;
     let what = || "cannot run CLUSTER SLOTS, which a Cluster URL needs".to_owned();
     match decode(reply, what) {
-        Ok(ranges) => layout(ranges, node),
+        Ok(ranges) => parse_shards(ranges, node),
         Err(failure) => Err(connection.explain(failure, Mode::Cluster).await),
     }
 }
 
 /// Each range is a first slot, a last slot, the primary, and any replicas.
-fn layout(ranges: Vec<Value>, source: &Address) -> Result<Layout, Failure> {
+fn parse_shards(ranges: Vec<Value>, source: &Address) -> Result<Vec<Shard>, Failure> {
     let malformed = || Failure::bad_reply("sent a malformed reply to CLUSTER SLOTS");
-    let mut layout = Layout { primaries: Vec::new(), peers: Vec::new() };
+    let address = |node: &Value| {
+        let (host, port) = endpoint(node).ok_or_else(malformed)?;
+        announced(&host, port, source)
+    };
+    // A node that has left its Cluster knows no slots. Its answer must not replace a useful one.
+    let mut failure = Failure::new(Fault::Unavailable, "reports that no node serves slots");
+    let mut shards = HashMap::new();
     for range in ranges {
-        let Some([first, last, nodes @ ..]) = range.as_sequence() else { return Err(malformed()) };
+        let Some([first, last, primary, replicas @ ..]) = range.as_sequence() else {
+            return Err(malformed());
+        };
         let slots = number(first).ok_or_else(malformed)?..=number(last).ok_or_else(malformed)?;
-        for (index, node) in nodes.iter().enumerate() {
-            let (host, port) = endpoint(node).ok_or_else(malformed)?;
-            // One node without a usable address must not hide the other shards.
-            let Ok(address) = announced(&host, port, source) else { continue };
-            if index == 0 {
-                layout.primaries.push((slots.clone(), address.clone()));
+        match address(primary) {
+            Ok(primary) => {
+                let shard = shards.entry(primary.to_string()).or_insert_with(|| {
+                    let replicas = replicas.iter().map(|it| address(it).ok()).collect();
+                    Shard { slots: Vec::new(), primary, replicas }
+                });
+                shard.slots.push(slots);
             }
-            layout.peers.push(address);
+            // One node without a usable address must not hide the other shards.
+            Err(unusable) => failure = unusable,
         }
     }
-    // A node that has left its Cluster knows no slots. Its answer must not replace a useful one.
-    if layout.primaries.is_empty() {
-        return Err(Failure::new(Fault::Unavailable, "reports that no node serves slots"));
-    }
-    Ok(layout)
+    if shards.is_empty() { Err(failure) } else { Ok(shards.into_values().collect()) }
 }
 
 /// A null host means the same as an empty one.

@@ -6,23 +6,14 @@ use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisError, Value, 
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::fence::{self, Batcher, Fence};
-use super::reply::{classify, decode, is_error_with};
+use super::batch::{Batcher, Replies, Wait};
+use super::reply::{classify, decode, is_error_with, reply_after_asking};
 use super::role::{Mode, Role};
 use super::url::Login;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::{FatalError, Stream};
 use crate::util::sync::Mutex;
-
-/// A command, and what is sent with it.
-#[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
-    pub(super) command: &'a Cmd,
-    /// Whether `ASKING` precedes the command, as it must after an `ASK` redirect.
-    pub(super) is_asking: bool,
-    pub(super) fence: Option<Fence>,
-}
 
 pub(super) struct Connection {
     client: MultiplexedConnection,
@@ -105,16 +96,23 @@ impl Connection {
         self.observe(result)
     }
 
-    /// Like `send`, but also fails if the command succeeded and its fence did not.
-    pub(super) async fn request(&self, request: Request<'_>) -> Result<Value, Failure> {
-        match request {
-            Request { fence: None, is_asking: false, command } => self.send(command).await,
-            Request { fence: None, command, .. } => Box::pin(self.send_asking(command)).await,
-            Request { fence: Some(fence), command, is_asking } => {
-                let replies = Box::pin(self.batcher.send(command.clone(), is_asking, fence)).await;
-                fence::verify(self.observe(replies)?, fence)
-            }
-        }
+    /// Like `send`, for a command that has a key. `ASKING` must precede it after an `ASK` redirect.
+    pub(super) async fn send_to_slot(
+        &self,
+        command: &Cmd,
+        is_asking: bool,
+    ) -> Result<Value, Failure> {
+        if is_asking { Box::pin(self.send_asking(command)).await } else { self.send(command).await }
+    }
+
+    /// Like `send_to_slot`, but waits for replicas before and after the command.
+    pub(super) async fn send_waiting(
+        &self,
+        command: &Cmd,
+        is_asking: bool,
+        wait: Wait,
+    ) -> Result<Replies, Failure> {
+        self.observe(self.batcher.send(command.clone(), is_asking, wait).await)
     }
 
     async fn send_asking(&self, command: &Cmd) -> Result<Value, Failure> {
@@ -156,14 +154,5 @@ impl Connection {
         })?;
         *self.last_reply.lock() = Instant::now();
         Ok(reply)
-    }
-}
-
-/// Takes the replies to `ASKING` and to the command after it. If `ASKING` was refused, the refusal
-/// is the result: the command's own reply would only be a redirect back.
-pub(super) fn reply_after_asking(replies: &mut impl Iterator<Item = Value>) -> Value {
-    match (replies.next(), replies.next()) {
-        (Some(refusal @ Value::ServerError(_)), _) => refusal,
-        (_, reply) => reply.unwrap_or(Value::Nil),
     }
 }

@@ -1,22 +1,38 @@
+//! The Redis store.
+
+// Each module imports only from those below it.
+mod operations;
+
 mod check;
-mod client;
-mod cluster;
-mod connection;
-mod fence;
-mod key;
-mod reply;
-mod role;
+
+mod session;
+
 mod routes;
+
+mod cluster;
 mod sentinel;
-mod server;
+
+mod link;
+
+mod connection;
+
+mod batch;
+
+mod reply;
+
+mod role;
+
 mod url;
 
-use self::key::Key;
+use std::marker::PhantomData;
+
+use self::session::Listed;
 use crate::Timestamp;
 use crate::store::error::Error;
-use crate::store::remote::{Counter, Remote};
+use crate::store::handle::Store;
 use crate::store::service::store;
-use crate::store::values::Values;
+
+const STORE: &str = "Redis";
 
 /// A counter in Redis or Valkey, advanced with `INCRBY`.
 ///
@@ -70,8 +86,8 @@ use crate::store::values::Values;
 /// On a server that holds data, turn on `appendonly` with `CONFIG SET`. If you only restart the
 /// server with that setting, it ignores its snapshot and the counter restarts from zero.
 pub struct Redis<T = Timestamp> {
-    pub(crate) backend: Remote<Key>,
-    pub(crate) values: Values<T>,
+    store: Store,
+    values: PhantomData<fn() -> T>,
 }
 
 store!(Redis, timeout = "2 s", retry_for = "10 s", sequence = "key");
@@ -90,8 +106,8 @@ impl Redis {
     /// [`wait_for_replicas`](Self::wait_for_replicas). In a Sentinel URL, the login is for the data
     /// servers, and the parameters `sentinel_username` and `sentinel_password` are for the Sentinels.
     pub fn new(url: &str, key: &str) -> Result<Self, Error> {
-        let backend = Remote::new(url::parse(url), Ok(Key::new(key)))?;
-        Ok(Self { backend, values: Values::new() })
+        let hosts = url::parse(url).map_err(|failure| failure.at(STORE))?;
+        Store::remote(STORE, hosts, Listed::new)?.select(key).map(Self::wrap)
     }
 }
 
@@ -100,7 +116,7 @@ impl<T> Redis<T> {
     /// server loses writes. The default is a plain one.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
-        self.backend.counter.is_hybrid = hybrid;
+        self.store.settings_mut().hybrid = Some(hybrid);
         self
     }
 
@@ -128,7 +144,7 @@ impl<T> Redis<T> {
     /// ```
     #[must_use]
     pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
-        self.backend.counter.wait_for_replicas = Some(replicas);
+        self.store.reconnect_with().wait_for_replicas = Some(replicas);
         self
     }
 
@@ -142,8 +158,7 @@ impl<T> Redis<T> {
         F: Future<Output = Result<String, E>> + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        self.backend.servers.change_credentials(|it| it.set_password(password));
-        self.backend.counter.disconnect();
+        self.store.reconnect_with().set_password(password);
         self
     }
 }

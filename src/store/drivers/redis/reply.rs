@@ -7,6 +7,9 @@ use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
 
+pub(super) const ANNOUNCE_ADVICE: &str = "check the servers' `announce` settings, such as \
+    `replica-announce-ip`, `cluster-announce-ip` and `cluster-announce-hostname`";
+
 /// An integer, or its digits as a string. The client's own `i64` also accepts a float.
 pub(super) struct Integer(pub(super) i64);
 
@@ -35,9 +38,18 @@ pub(super) fn is_error_with(reply: &Value, text: &str) -> bool {
 /// Reads an address that the server at `source` announced. An empty host is that server's own.
 pub(super) fn announced(host: &str, port: u16, source: &Address) -> Result<Address, Failure> {
     let host = if host.is_empty() { source.host().unwrap_or_default() } else { host };
-    let what = "announced a server with no usable address; check the servers' `announce` settings";
+    let what = || format!("announced a server with no usable address; {ANNOUNCE_ADVICE}");
     let address = Address::tcp(host, port).ok().filter(|_| port != 0);
-    address.ok_or_else(|| Failure::new(Fault::Unavailable, what))
+    address.ok_or_else(|| Failure::new(Fault::Unavailable, what()))
+}
+
+/// Takes the replies to `ASKING` and to the command after it. If `ASKING` was refused, the refusal
+/// is the result: the command's own reply would only be a redirect back.
+pub(super) fn reply_after_asking(replies: &mut impl Iterator<Item = Value>) -> Value {
+    match (replies.next(), replies.next()) {
+        (Some(refusal @ Value::ServerError(_)), _) => refusal,
+        (_, reply) => reply.unwrap_or(Value::Nil),
+    }
 }
 
 /// `what` describes the failure if the reply is an error.
@@ -92,7 +104,7 @@ pub(super) fn classify(error: RedisError, what: String) -> Failure {
         }
         Some("WRONGTYPE") => Fault::Counter(ErrorKind::BadCounter),
         Some("ERR") => Fault::Counter(ErrorKind::Other),
-        // With a Cluster URL, `Client` follows a redirect and retries `CLUSTERDOWN`.
+        // With a Cluster URL, `session.rs` follows a redirect and retries `CLUSTERDOWN`.
         Some(code @ ("ASK" | "CLUSTERDOWN" | "MOVED")) => {
             let fault = if code == "CLUSTERDOWN" { Fault::Permanent } else { Fault::Counter };
             return Failure::new(fault(ErrorKind::Unsupported), Mode::Cluster.advice())

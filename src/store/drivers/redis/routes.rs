@@ -1,19 +1,20 @@
 //! Finds the primary for a key, under Sentinel and Cluster. Sentinel has one primary for all slots.
 //!
 //! Each server in the URL has its own answer. If an answer is out of date, the request fails, and
-//! the failover policy moves on to the next server's answer. All answers share the connections.
+//! the store moves on to the next server's answer. All answers share the connections.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::key::Key;
-use super::server::{Server, SharedConnection};
-use super::url::Topology;
-use super::{cluster, sentinel};
+use super::cluster::{self, Shard};
+use super::link::Link;
+use super::reply::ANNOUNCE_ADVICE;
+use super::sentinel;
+use super::url::{Config, Topology};
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::At;
 use crate::store::remote::discovery::first_answer;
 use crate::store::remote::net::Address;
 use crate::store::single_flight::SingleFlight;
@@ -22,64 +23,28 @@ use crate::util::sync::Mutex;
 /// How many other servers one search may ask.
 const MAX_OTHERS: usize = 15;
 
-/// What a Sentinel or a Cluster node answered.
-pub(super) struct Layout {
-    pub(super) primaries: Vec<(RangeInclusive<u16>, Address)>,
-    /// More servers that can be asked next time.
-    pub(super) peers: Vec<Address>,
-}
-
-/// A server that was named as a primary.
+/// A server that takes writes.
 pub(super) struct Primary {
-    address: Address,
-    pub(super) connection: SharedConnection,
-    was_used: AtomicBool,
+    pub(super) link: Arc<Link>,
 }
 
-impl Primary {
-    pub(super) fn start_using<'a>(&'a self, attempt: &'a At<Key>) -> Server<'a> {
-        self.was_used.store(true, Relaxed);
-        Server { attempt, address: &self.address, connection: &self.connection }
-    }
-
-    /// Every failure of a server closes its connection. So the store asks again before it reconnects.
-    fn is_trusted(&self) -> bool {
-        self.connection.is_open() || !self.was_used.load(Relaxed)
-    }
-}
-
-/// The discovered servers, which all clones of a store share.
+/// The servers that all clones of a store share.
 #[derive(Default)]
 pub(super) struct Directory {
     /// By address.
     primaries: Mutex<HashMap<String, Arc<Primary>>>,
-    /// From the latest answer.
+    /// The nodes in the latest answer.
     peers: Mutex<Vec<Address>>,
 }
 
 impl Directory {
-    pub(super) fn primary(&self, address: Address) -> Arc<Primary> {
-        let mut primaries = self.primaries.lock();
-        let primary = primaries.entry(address.to_string()).or_insert_with(|| {
-            Arc::new(Primary { address, connection: Default::default(), was_used: false.into() })
-        });
-        primary.clone()
-    }
-
-    /// Closes the connections that no route and no request uses.
-    fn prune(&self) {
-        self.primaries.lock().retain(|_, primary| Arc::strong_count(primary) > 1);
-    }
-
-    /// Returns the servers that can answer in place of the attempt's own.
-    fn others(&self, attempt: &At<Key>) -> Vec<Address> {
-        let mut by_name = HashMap::new();
-        for address in attempt.config.listed.iter().chain(self.peers.lock().iter()) {
-            by_name.insert(address.to_string(), address.clone());
+    pub(super) fn primary(&self, address: Address, config: &Arc<Config>) -> Arc<Primary> {
+        let new =
+            |address| Arc::new(Primary { link: Arc::new(Link::new(address, config.clone())) });
+        if !config.topology.is_discovered() {
+            return new(address);
         }
-        by_name.remove(&attempt.address.to_string());
-        // A map's order is random, which spreads the questions over the servers.
-        by_name.into_values().take(MAX_OTHERS).collect()
+        self.primaries.lock().entry(address.to_string()).or_insert_with(|| new(address)).clone()
     }
 }
 
@@ -99,76 +64,106 @@ impl Routes {
 }
 
 /// The routes that one server in the URL gave.
-#[derive(Default)]
 pub(super) struct Router {
-    /// Stays in use during a search, so that one failed shard does not hold up the others.
-    latest: Mutex<Option<Arc<Routes>>>,
-    search: SingleFlight<Arc<Routes>>,
+    address: Address,
+    config: Arc<Config>,
+    directory: Arc<Directory>,
+    /// They stay in use during a search, so that one failed shard does not hold up the others.
+    routes: SingleFlight<Arc<Routes>>,
     searches: AtomicUsize,
 }
 
 impl Router {
+    pub(super) fn new(address: Address, config: Arc<Config>, directory: Arc<Directory>) -> Self {
+        Self { address, config, directory, routes: SingleFlight::default(), searches: 0.into() }
+    }
+
     /// Returns the slot's primary, and asks for it first if it is unknown or has failed.
     pub(super) async fn find(
-        &self,
-        attempt: &At<Key>,
-        directory: &Arc<Directory>,
+        self: &Arc<Self>,
+        at: &Attempt,
         slot: u16,
     ) -> Result<Arc<Primary>, Failure> {
-        if let Some(primary) = self.last_known(slot).filter(|it| it.is_trusted()) {
-            return Ok(primary);
-        }
-        self.search.discard_if(|_| true);
-        let directory = directory.clone();
-        let search = |attempt| async move { search(&attempt, &directory).await };
-        let routes = self.search.get_or_create(attempt, &attempt.address, search).await?;
-        let unserved = || Failure::new(Fault::Unavailable, format!("no node serves slot {slot}"));
-        routes.get(slot).ok_or_else(unserved)
+        let is_trusted =
+            |it: &Arc<Routes>| it.get(slot).is_some_and(|it| !it.link.is_suspect.load(Relaxed));
+        let routes =
+            self.routes.get_or_create(at, is_trusted, |at| self.clone().search(at)).await?;
+        let unserved = || format!("no node serves slot {slot}; if one should, {ANNOUNCE_ADVICE}");
+        routes.get(slot).ok_or_else(|| Failure::new(Fault::Unavailable, unserved()))
     }
 
     pub(super) fn last_known(&self, slot: u16) -> Option<Arc<Primary>> {
-        self.latest.lock().as_ref()?.get(slot)
+        self.routes.get()?.get(slot)
     }
 
-    pub(super) fn remember(&self, slot: u16, primary: &Arc<Primary>) {
-        if let Some(routes) = &*self.latest.lock() {
+    /// Returns the primary that a redirect names, and remembers it if the redirect is permanent.
+    pub(super) fn redirect(&self, slot: u16, address: Address, is_permanent: bool) -> Arc<Primary> {
+        let primary = self.directory.primary(address, &self.config);
+        if let Some(routes) = self.routes.get().filter(|_| is_permanent) {
             routes.moved.lock().insert(slot, primary.clone());
         }
+        primary
     }
-}
 
-async fn search(attempt: &At<Key>, directory: &Directory) -> Result<Arc<Routes>, Failure> {
-    let router = &attempt.state.router;
-    let mut servers = directory.others(attempt);
-    // A node that is cut off from its Cluster keeps naming old primaries, and it may be the only
-    // server in the URL. So every second search starts at a peer.
-    let is_peer_first =
-        router.searches.fetch_add(1, Relaxed) % 2 == 1 && !directory.peers.lock().is_empty();
-    let own = usize::from(is_peer_first).min(servers.len());
-    servers.insert(own, attempt.address.clone());
-    let questions = servers.into_iter().map(|address| ask(attempt.clone(), address));
-    let Layout { mut primaries, peers } = first_answer(questions.collect(), own).await?;
+    async fn search(self: Arc<Self>, at: Arc<Attempt>) -> Result<Arc<Routes>, Failure> {
+        let (directory, mut servers) = (&self.directory, self.others());
+        // A node that is cut off from its Cluster keeps naming old primaries, and it may be the only
+        // server in the URL. So every second search starts at a peer.
+        let is_peer_first =
+            self.searches.fetch_add(1, Relaxed) % 2 == 1 && !directory.peers.lock().is_empty();
+        let own = usize::from(is_peer_first).min(servers.len());
+        servers.insert(own, self.address.clone());
+        let questions = servers.into_iter().map(|address| self.clone().ask(at.clone(), address));
+        let shards = first_answer(questions.collect(), own).await?;
 
-    primaries.sort_by_key(|(slots, _)| *slots.start());
-    let ranges = primaries.into_iter().map(|(slots, address)| (slots, directory.primary(address)));
-    let routes = Arc::new(Routes { ranges: ranges.collect(), moved: Mutex::default() });
-    *router.latest.lock() = Some(routes.clone());
-    *directory.peers.lock() = peers;
-    directory.prune();
-    Ok(routes)
-}
-
-/// Asks on a new connection, because a shared one may be blocked by `WAIT`, or be silent.
-async fn ask(attempt: At<Key>, address: Address) -> Result<Layout, Failure> {
-    let layout = match &attempt.config.topology {
-        Topology::Sentinel(service) => sentinel::ask(&attempt, &address, service).await,
-        _ => cluster::ask(&attempt, &address).await,
-    };
-    layout.map_err(|mut failure| {
-        // Another server in the URL may be set up correctly.
-        if let Fault::Permanent(kind) | Fault::Counter(kind) = failure.fault {
-            failure.fault = Fault::Refused(kind);
+        // This closes the connections that no route and no request uses.
+        directory.primaries.lock().retain(|_, primary| Arc::strong_count(primary) > 1);
+        let (mut ranges, mut peers) = (Vec::new(), Vec::new());
+        for Shard { slots, primary, replicas } in shards {
+            peers.extend(replicas.into_iter().flatten().chain([primary.clone()]));
+            let primary = directory.primary(primary, &self.config);
+            primary.link.is_suspect.store(false, Relaxed);
+            ranges.extend(slots.into_iter().map(|slots| (slots, primary.clone())));
         }
-        failure
-    })
+        if matches!(self.config.topology, Topology::Cluster) {
+            *directory.peers.lock() = peers;
+        }
+        ranges.sort_by_key(|(slots, _)| *slots.start());
+        Ok(Arc::new(Routes { ranges, moved: Mutex::default() }))
+    }
+
+    /// Returns the servers that can answer in place of this one.
+    fn others(&self) -> Vec<Address> {
+        let mut by_name = HashMap::new();
+        for address in self.config.listed.iter().chain(self.directory.peers.lock().iter()) {
+            by_name.insert(address.to_string(), address.clone());
+        }
+        by_name.remove(&self.address.to_string());
+        // A map's order is random, which spreads the questions over the servers.
+        by_name.into_values().take(MAX_OTHERS).collect()
+    }
+
+    /// Asks on a new connection, because a shared one may be blocked by `WAIT`, or be silent.
+    async fn ask(
+        self: Arc<Self>,
+        at: Arc<Attempt>,
+        address: Address,
+    ) -> Result<Vec<Shard>, Failure> {
+        let shards = match &self.config.topology {
+            Topology::Sentinel(service) => {
+                let primary = sentinel::ask(&at, &self.config, &address, service).await;
+                primary.map(|primary| {
+                    vec![Shard { slots: vec![0..=u16::MAX], primary, replicas: Vec::new() }]
+                })
+            }
+            _ => cluster::ask(&at, &self.config, &address).await,
+        };
+        shards.map_err(|mut failure| {
+            // Another server in the URL may be set up correctly.
+            if let Fault::Permanent(kind) | Fault::Counter(kind) = failure.fault {
+                failure.fault = Fault::Refused(kind);
+            }
+            failure
+        })
+    }
 }

@@ -3,39 +3,39 @@
 use redis::cmd;
 
 use super::connection::Connection;
-use super::key::Key;
+use super::link::dial;
 use super::reply::{announced, decode, is_error_with};
 use super::role::Mode;
-use super::routes::Layout;
-use super::server::dial;
-use super::url::{SENTINEL_FORM, SINGLE_FORM, Service};
+use super::url::{Config, SENTINEL_FORM, SINGLE_FORM, Service};
 use crate::store::error::ErrorKind;
+use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::At;
 use crate::store::remote::net::Address;
 
 pub(super) async fn ask(
-    attempt: &At<Key>,
+    at: &Attempt,
+    config: &Config,
     sentinel: &Address,
     service: &Service,
-) -> Result<Layout, Failure> {
-    let Some((host, port)) = primary(attempt, sentinel, service).await.map_err(name_login)? else {
+) -> Result<Address, Failure> {
+    let Some((host, port)) = primary(at, config, sentinel, service).await.map_err(name_login)?
+    else {
         return Err(Failure::config(format!(
             "the Sentinel knows no service named {:?}; use a name from SENTINEL MASTERS in \
              {SENTINEL_FORM}",
             service.name,
         )));
     };
-    let primaries = vec![(0..=u16::MAX, announced(&host, port, sentinel)?)];
-    Ok(Layout { primaries, peers: Vec::new() })
+    announced(&host, port, sentinel)
 }
 
 async fn primary(
-    attempt: &At<Key>,
+    at: &Attempt,
+    config: &Config,
     sentinel: &Address,
     service: &Service,
 ) -> Result<Option<(String, u16)>, Failure> {
-    let stream = dial(attempt, sentinel).await?;
+    let stream = dial(at, config, sentinel).await?;
     let connection = Connection::open(stream, &service.login, Mode::Sentinel).await?;
     let mut command = cmd("SENTINEL");
     command.arg("GET-MASTER-ADDR-BY-NAME").arg(&service.name);

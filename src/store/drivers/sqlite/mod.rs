@@ -17,20 +17,21 @@ mod table;
 mod errors;
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use self::table::{Operation, Request};
 use self::writer::Writer;
-use crate::store::backend::{Backend, Setting};
-use crate::store::driver::Driver;
 use crate::store::error::Error;
+use crate::store::failover::Attempt;
 use crate::store::failure::Failure;
-use crate::store::retry::TIMEOUT;
+use crate::store::handle::Store;
+use crate::store::hybrid::{self, Kind};
+use crate::store::server::{Change, Reply, Server};
 use crate::store::service::store;
-use crate::store::supervised::Supervised;
-use crate::store::values::Values;
+use crate::store::values::Block;
+use crate::store::verdict::{Grant, Permit};
 use crate::{Count, Range, Timestamp};
 
 const STORE: &str = "SQLite";
@@ -48,7 +49,7 @@ const STORE: &str = "SQLite";
 /// let sqlite = Sqlite::new(path, "orders")?;
 /// sqlite.create().await?; // Once, when you set up the store.
 ///
-/// let ids = CoalesceLayer::new().close_on_regression(true).layer(sqlite.values::<i64>());
+/// let ids = CoalesceLayer::new().layer(sqlite.values::<i64>());
 /// assert_eq!(ids.fresh().await?, 1);
 /// # Ok(())
 /// # }
@@ -82,8 +83,8 @@ const STORE: &str = "SQLite";
 /// A missing file, table or row; a file that is not a database, is read-only or stays locked; and a
 /// row that holds no integer.
 pub struct Sqlite<T = Timestamp> {
-    backend: Supervised<Row>,
-    values: Values<T>,
+    store: Store,
+    values: PhantomData<fn() -> T>,
 }
 
 store!(Sqlite, timeout = "2 s", retry_for = "10 s", sequence = "row");
@@ -94,8 +95,8 @@ impl Sqlite {
     /// A relative path is resolved now, against the current directory. Fails on a URL, on an
     /// in-memory database, and on a name with a NUL character.
     pub fn new(path: impl AsRef<Path>, name: &str) -> Result<Self, Error> {
-        let row = Row::new(path.as_ref(), name).map_err(|failure| failure.at(STORE))?;
-        Ok(Self { backend: Supervised::configurable(STORE, row, Row::with), values: Values::new() })
+        let path = location::resolve(path.as_ref()).map_err(|failure| failure.at(STORE))?;
+        Store::local(STORE, File(Writer::new(path))).select(name).map(Self::wrap)
     }
 
     /// Takes `sqlite:PATH` or `sqlite://PATH`, without the scheme and its colon.
@@ -109,72 +110,61 @@ impl<T> Sqlite<T> {
     /// stays unique when an older copy of the file is restored. The default is a plain counter.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
-        self.backend.set(Setting::Hybrid(hybrid));
+        self.store.settings_mut().hybrid = Some(hybrid);
         self
     }
 }
 
-/// The driver for one counter.
-#[derive(Clone)]
-struct Row {
-    writer: Arc<Writer>,
-    name: Arc<str>,
-    is_hybrid: bool,
-    timeout: Duration,
-}
+/// The database file, which is the store's only server.
+struct File(Writer);
 
-impl Row {
-    fn new(path: &Path, name: &str) -> Result<Self, Failure> {
-        let writer = Arc::new(Writer::new(location::resolve(path)?));
-        Ok(Self { writer, name: table::name(name)?, is_hybrid: false, timeout: TIMEOUT })
-    }
-
-    fn with(&self, setting: &Setting) -> Self {
-        match *setting {
-            Setting::Hybrid(is_hybrid) => Self { is_hybrid, ..self.clone() },
-            Setting::Timeout(timeout) => Self { timeout, ..self.clone() },
-            _ => self.clone(),
-        }
-    }
-
-    async fn run(&self, operation: Operation) -> Result<Range<i64>, Error> {
-        let request = Request { name: self.name.clone(), operation };
-        // Giving up before the attempt times out lets the error say that the file is locked.
-        let outcome = self.writer.submit(request, self.timeout / 2).await;
-        outcome.map_err(|failure| failure.at(self.writer.path().display()))
+impl File {
+    async fn run(&self, at: &Attempt, operation: Operation) -> Result<Range<i64>, Failure> {
+        let request = Request { name: at.name.clone(), operation };
+        let outcome = self.0.submit(request, at.timeout).await;
+        outcome.map_err(|failure| failure.about(self.0.path().display()))
     }
 }
 
-impl Driver for Row {
-    async fn advance(&self, count: Count) -> Result<Range<i64>, Error> {
-        self.run(Operation::Advance { count, is_hybrid: self.is_hybrid }).await
+impl Server for File {
+    fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
+        Box::pin(async move {
+            let is_hybrid = at.hybrid == Some(true);
+            let range = self.run(at, Operation::Advance { count, is_hybrid }).await?;
+            Permit::untested().grant(Kind::Plain, Block::starting_at(range.first(), range.count()))
+        })
     }
 
-    async fn current(&self) -> Result<i64, Error> {
-        Ok(self.run(Operation::Read).await?.last())
+    fn current<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        Box::pin(async { Ok(self.run(at, Operation::Read).await?.last().into()) })
     }
 
-    async fn check(&self) -> Result<(), Error> {
-        self.run(Operation::Check).await.map(drop)
+    fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
+        Box::pin(async {
+            let last = self.run(at, Operation::Check).await?.last();
+            Ok(hybrid::local_base(last, at.hybrid).into())
+        })
     }
 
-    async fn create(&self) -> Result<(), Error> {
-        self.run(Operation::Create).await.map(drop)
+    fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
+        Box::pin(async move {
+            if !matches!(change, Change::RaiseTo(_)) {
+                self.run(at, Operation::Create).await?;
+            }
+            let Some(value) = change.value() else { return Ok(()) };
+            self.run(at, Operation::RaiseTo(value)).await.map(drop)
+        })
     }
 
-    async fn raise_to(&self, value: i64) -> Result<(), Error> {
-        self.run(Operation::RaiseTo(value)).await.map(drop)
+    fn enforces_timeout(&self) -> bool {
+        true
     }
 
-    fn sequence(&self, name: &str) -> Result<Self, Error> {
-        Ok(Self { name: table::name(name)?, ..self.clone() })
+    fn select(&self, name: &str) -> Result<Option<Arc<dyn Server>>, Failure> {
+        table::name(name).map(|_| None)
     }
-}
 
-impl fmt::Debug for Row {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut f = f.debug_struct("Row");
-        f.field("path", &self.writer.path()).field("name", &self.name);
-        f.field("hybrid", &self.is_hybrid).finish()
+    fn debug(&self, f: &mut fmt::DebugStruct<'_, '_>) {
+        f.field("path", &self.0.path());
     }
 }

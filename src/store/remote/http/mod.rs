@@ -1,26 +1,28 @@
 //! The HTTP/1.1 client of etcd and TimeLock.
 
-mod pool;
+mod connector;
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::error::Error as _;
+use std::sync::Arc;
 
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Bytes;
-use hyper::client::conn::http1;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper_util::client::legacy;
+use hyper_util::rt::TokioExecutor;
+use tokio::sync::{Semaphore, oneshot};
 
-use self::pool::Pool;
+use self::connector::{Connector, NotConnected};
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-pub(crate) use crate::store::remote::base::{Base, nodes};
-use crate::store::remote::net::tls::Tls;
-use crate::store::remote::net::{Address, Stream};
+use crate::store::remote::base::Base;
+use crate::store::remote::net::Address;
+use crate::store::single_flight::SingleFlight;
 
+/// Limits the connections to one server, each of which serves one request at a time.
+const MAX_IN_FLIGHT: usize = 64;
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const AGENT: HeaderValue =
@@ -51,90 +53,104 @@ pub(crate) fn malformed(error: serde_json::Error) -> Failure {
     Failure::bad_reply("sent a malformed reply").because(error)
 }
 
-/// One server's connections: one for each request in flight, up to a limit.
-#[derive(Default)]
-pub(crate) struct Client(Pool<Connection>);
+type Pool = legacy::Client<Connector, Full<Bytes>>;
+
+/// The connections to one server.
+///
+/// A failure discards the whole pool, because a firewall that dropped one connection has dropped the
+/// idle ones too. One request then tries a new pool, while the others wait for its result.
+pub(crate) struct Client {
+    address: Address,
+    base: Base,
+    pool: SingleFlight<Arc<Pool>>,
+    permits: Semaphore,
+}
 
 impl Client {
+    pub(crate) fn new(address: Address, base: &Base) -> Self {
+        let permits = Semaphore::new(MAX_IN_FLIGHT);
+        Self { address, base: base.clone(), pool: SingleFlight::default(), permits }
+    }
+
+    pub(crate) fn base_path(&self) -> &str {
+        &self.base.path
+    }
+
     /// Posts JSON to `path`, which is relative to the server's base path. Sends a `GET` if there is
     /// no body.
-    pub(crate) async fn send<S>(
+    pub(crate) async fn send(
         &self,
-        node: &Attempt<Base, S>,
+        at: &Attempt,
         path: &str,
         mut headers: HeaderMap,
         body: Option<Bytes>,
     ) -> Result<Response<Bytes>, Failure> {
-        let host = node.config.host.clone();
+        let host = self.base.host.clone();
         headers.extend([(HOST, host), (CONTENT_TYPE, JSON), (ACCEPT, JSON), (USER_AGENT, AGENT)]);
         let method = if body.is_some() { Method::POST } else { Method::GET };
-        let request = Request::builder().method(method).uri(format!("{}{path}", node.config.path));
+        // The connector chooses the address and the scheme.
+        let url = format!("http://server{}{path}", self.base.path);
+        let request = Request::builder().method(method).uri(url);
         let request = request.body(Full::new(body.unwrap_or_default()));
         let mut request = request.map_err(|e| Failure::config("bad request").because(e))?;
         *request.headers_mut() = headers;
 
-        let tls = node.config.is_tls.then_some(&node.credentials.tls);
-        let exchange = |idle| async move {
-            let mut connection = match idle {
-                Some(connection) => connection,
-                // Boxed, or every request's future would be as large as a handshake.
-                None => Box::pin(Connection::open(&node.address, tls)).await?,
-            };
-            let reply = connection.exchange(request).await?;
-            Ok((connection, reply))
-        };
-        let reply = self.0.run(node, exchange).await?;
-        if reply.status() == StatusCode::OK {
-            node.note_reply();
+        loop {
+            let permit = self.permits.acquire().await;
+            if let Some(pool) = self.pool.get() {
+                let mut guard = DiscardOnDrop { client: self, pool: &pool, at, has_failed: None };
+                let reply = exchange(&pool, request).await;
+                guard.has_failed = Some(reply.is_err());
+                return reply.map_err(|failure| failure.on_connection(true));
+            }
+            drop(permit);
+            if let Some(reply) = Box::pin(self.open(at, &request)).await? {
+                return Ok(reply);
+            }
         }
-        Ok(reply)
-    }
-}
-
-struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
-    /// The request that holds the connection polls this, so dropping the request closes the socket.
-    driver: Option<Box<http1::Connection<TokioIo<Stream>, Full<Bytes>>>>,
-}
-
-impl Connection {
-    async fn open(address: &Address, tls: Option<&Tls>) -> Result<Self, Failure> {
-        let stream = TokioIo::new(address.connect(tls).await?);
-        let (sender, driver) = http1::handshake(stream).await.map_err(broken)?;
-        Ok(Self { sender, driver: Some(Box::new(driver)) })
     }
 
-    async fn exchange(
-        &mut self,
-        request: Request<Full<Bytes>>,
-    ) -> Result<Response<Bytes>, Failure> {
-        let Self { sender, driver } = self;
-        let mut reply = pin!(send(sender, request));
-        let mut ended = Ok(());
-        let result = poll_fn(|cx| {
-            // The first poll hands the request to the driver.
-            if let ready @ Poll::Ready(_) = reply.as_mut().poll(cx) {
-                return ready;
+    /// Waits until a new pool has served a request. Returns the reply if that was `request`.
+    async fn open(
+        &self,
+        at: &Attempt,
+        request: &Request<Full<Bytes>>,
+    ) -> Result<Option<Response<Bytes>>, Failure> {
+        let (sender, mut reply) = oneshot::channel();
+        let try_new_pool = |_| {
+            let tls = self.base.is_tls.then(|| at.connections.tls.clone());
+            let connector = Connector { address: self.address.clone(), tls };
+            let pool = legacy::Client::builder(TokioExecutor::new()).build(connector);
+            let request = request.clone();
+            async move {
+                _ = sender.send(exchange(&pool, request).await?);
+                Ok(Arc::new(pool))
             }
-            if let Some(Poll::Ready(end)) = driver.as_mut().map(|driver| Pin::new(driver).poll(cx))
-            {
-                (*driver, ended) = (None, end);
-            }
-            reply.as_mut().poll(cx)
-        })
-        .await;
-        // Prefer the driver's error, which has the cause. The sender knows only that the connection
-        // closed.
-        result.map_err(|failure| ended.map_or_else(broken, |()| failure))
+        };
+        self.pool.get_or_create(at, |_| true, try_new_pool).await?;
+        Ok(reply.try_recv().ok())
     }
 }
 
-async fn send(
-    sender: &mut http1::SendRequest<Full<Bytes>>,
-    request: Request<Full<Bytes>>,
-) -> Result<Response<Bytes>, Failure> {
-    sender.ready().await.map_err(broken)?;
-    let (head, body) = sender.send_request(request).await.map_err(broken)?.into_parts();
+/// Discards the pool after an exchange that failed or timed out.
+struct DiscardOnDrop<'a> {
+    client: &'a Client,
+    pool: &'a Arc<Pool>,
+    at: &'a Attempt,
+    /// `None` until the exchange ends.
+    has_failed: Option<bool>,
+}
+
+impl Drop for DiscardOnDrop<'_> {
+    fn drop(&mut self) {
+        if self.has_failed.unwrap_or_else(|| self.at.time_left().is_zero()) {
+            self.client.pool.discard_if(|current| Arc::ptr_eq(current, self.pool));
+        }
+    }
+}
+
+async fn exchange(pool: &Pool, request: Request<Full<Bytes>>) -> Result<Response<Bytes>, Failure> {
+    let (head, body) = pool.request(request).await.map_err(broken)?.into_parts();
     match Limited::new(body, MAX_REPLY_BYTES).collect().await {
         Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
         Err(_) if head.status != StatusCode::OK => Err(refusal(head.status, None)),
@@ -146,8 +162,10 @@ async fn send(
     }
 }
 
-fn broken(error: hyper::Error) -> Failure {
-    if error.is_parse() {
+fn broken(error: legacy::Error) -> Failure {
+    if let Some(NotConnected(failure)) = error.source().and_then(|it| it.downcast_ref()) {
+        failure.clone()
+    } else if error.source().and_then(|it| it.downcast_ref()).is_some_and(hyper::Error::is_parse) {
         Failure::config("did not answer in HTTP; check the scheme and the port").because(error)
     } else {
         Failure::connection("connection failed", error)

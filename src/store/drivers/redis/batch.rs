@@ -14,8 +14,7 @@ use redis::{Cmd, RedisResult, Value, pipe};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use super::connection::reply_after_asking;
-use super::reply::{Integer, decode};
+use super::reply::{Integer, decode, reply_after_asking};
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 
@@ -23,13 +22,13 @@ use crate::store::failure::{Failure, Fault};
 const MAX_BATCH: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub(super) struct Fence {
+pub(super) struct Wait {
     replicas: u32,
     /// The time limit of each wait.
     milliseconds: u32,
 }
 
-impl Fence {
+impl Wait {
     /// Returns `None` for zero replicas. `timeout` is the time limit of the whole attempt.
     pub(super) fn new(replicas: u32, timeout: Duration) -> Option<Self> {
         // A request may have to wait for both waits of the previous batch, and then for its own
@@ -56,7 +55,7 @@ pub(super) struct Replies {
 }
 
 /// Returns the command's reply if it is an error, or if both waits reached the fence.
-pub(super) fn verify(replies: Replies, fence: Fence) -> Result<Value, Failure> {
+pub(super) fn verify(replies: Replies, fence: Wait) -> Result<Value, Failure> {
     // `WAIT` can succeed after a command that failed or was redirected.
     if matches!(replies.command, Value::ServerError(_)) {
         return Ok(replies.command);
@@ -72,7 +71,7 @@ pub(super) fn verify(replies: Replies, fence: Fence) -> Result<Value, Failure> {
             failure
         })?;
         if reached < fence.replicas.into() {
-            let Fence { replicas, milliseconds } = fence;
+            let Wait { replicas, milliseconds } = fence;
             let what = format!(
                 "too few replicas: {reached} answered in {milliseconds} ms, and \
                  `wait_for_replicas` is {replicas}"
@@ -89,7 +88,7 @@ pub(super) struct Batcher(mpsc::UnboundedSender<Queued>);
 struct Queued {
     command: Cmd,
     is_asking: bool,
-    fence: Fence,
+    fence: Wait,
     replies: oneshot::Sender<RedisResult<Replies>>,
 }
 
@@ -111,7 +110,7 @@ impl Batcher {
         &self,
         command: Cmd,
         is_asking: bool,
-        fence: Fence,
+        fence: Wait,
     ) -> RedisResult<Replies> {
         let (replies, receiver) = oneshot::channel();
         // If the task has ended with its runtime, the receiver reports that.
@@ -121,7 +120,7 @@ impl Batcher {
 }
 
 async fn send_batch(client: &mut MultiplexedConnection, batch: Vec<Queued>) {
-    let Some(fence) = batch.iter().map(|it| it.fence).reduce(Fence::combined) else { return };
+    let Some(fence) = batch.iter().map(|it| it.fence).reduce(Wait::combined) else { return };
     let (mut pipeline, mut waiters) = (pipe(), Vec::with_capacity(batch.len()));
     pipeline.cmd("WAIT").arg(fence.replicas).arg(fence.milliseconds);
     for Queued { command, is_asking, replies, .. } in batch {

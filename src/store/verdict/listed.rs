@@ -1,0 +1,56 @@
+//! Tests a server together with the others in its URL, to which the store could fail over.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+
+use super::Verdict;
+use crate::store::error::ErrorKind;
+use crate::store::failover::{Attempt, Node};
+use crate::store::failure::Failure;
+use crate::store::server::Listed;
+
+/// How long a request waits for the other servers. One that hangs must not prevent a failover.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) async fn verify(at: Arc<Attempt>) -> Result<Verdict, Failure> {
+    let verdict = at.server().verify(&at).await?;
+    let entry = |node: &Node, verdict| Listed {
+        host: node.position.host,
+        address: node.address.as_ref().map(|it| format!("{it:#}")).unwrap_or_default(),
+        verdict,
+    };
+    let (mut asked, mut listed) = (vec![at.node.position], vec![entry(&at.node, Ok(verdict))]);
+    let (limit, mut tests) = (at.time_for_other_servers(), JoinSet::new());
+    let deadline = Instant::now() + limit;
+    loop {
+        // A host's further addresses become known when its first address is tried.
+        for node in at.store.servers.all() {
+            if !asked.contains(&node.position) {
+                let (index, other) = (listed.len(), at.at(&node, Instant::now()));
+                asked.push(node.position);
+                listed.push(entry(&node, Err(Failure::timeout("reply", limit))));
+                tests.spawn(async move { (index, other.server().verify(&other).await) });
+            }
+        }
+        let Ok(Some(ended)) = timeout_at(deadline, tests.join_next()).await else { break };
+        if let Ok((index, verdict)) = ended {
+            listed[index].verdict = verdict;
+        }
+    }
+    match at.server().compare(&listed) {
+        // Only `check` reports a server that is of no use, but does no harm.
+        Err(failure) if at.is_check || failure.fault.kind() == ErrorKind::Unsafe => Err(failure),
+        _ => listed.swap_remove(0).verdict,
+    }
+}
+
+impl Attempt {
+    /// Returns how long the server tests may wait for a server that the attempt does not need.
+    pub(crate) fn time_for_other_servers(&self) -> Duration {
+        let longest = if self.is_check { 60 * LONGEST_WAIT } else { LONGEST_WAIT };
+        (self.time_left() / 2).min(longest)
+    }
+}
