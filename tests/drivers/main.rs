@@ -11,3 +11,5 @@ mod defaults;
 mod mariadb;
 mod misbehaving;
 mod mysql;
+mod overload;
+mod verification;
