@@ -19,7 +19,6 @@ pub struct Error {
     pub(super) kind: ErrorKind,
     pub(super) message: String,
     pub(super) source: Option<Source>,
-    pub(super) is_regression: bool,
 }
 
 /// Shared, because one failure can reach several requests.
@@ -70,13 +69,7 @@ impl Error {
             ErrorKind::Unsupported => "unsupported operation",
             ErrorKind::Other => "the operation failed",
         };
-        let source = Some(cause.into().into());
-        Self { kind, message: message.to_owned(), source, is_regression: false }
-    }
-
-    /// Whether the server granted a value that was not above the one given to `check_above`.
-    pub(crate) fn is_regression(&self) -> bool {
-        self.is_regression
+        Self { kind, message: message.to_owned(), source: Some(cause.into().into()) }
     }
 
     /// Puts `place` in front of the message.

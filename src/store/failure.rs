@@ -152,13 +152,13 @@ impl Failure {
 
 impl From<Failure> for Error {
     fn from(Failure { fault, what, source }: Failure) -> Self {
-        Self { kind: fault.kind(), message: what.into_owned(), source, is_regression: false }
+        Self { kind: fault.kind(), message: what.into_owned(), source }
     }
 }
 
 /// For the errors of a user's driver, of which only `Unavailable` is retried.
 impl From<Error> for Failure {
-    fn from(Error { kind, message, source, .. }: Error) -> Self {
+    fn from(Error { kind, message, source }: Error) -> Self {
         let is_transient = kind == ErrorKind::Unavailable;
         let fault = if is_transient { Fault::Unavailable } else { Fault::Counter(kind) };
         Self { fault, what: message.into(), source }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::error::ErrorKind;
+use super::error::{Error, ErrorKind};
 use super::failover::Attempt;
 use super::failure::{Failure, Fault};
 use super::verdict::{Grant, Verdict};
@@ -42,13 +42,18 @@ pub(crate) trait Server: Send + Sync + 'static {
     /// Fails if a failover between the listed servers could lead to another counter. The first entry
     /// is this server.
     ///
-    /// The default reports the servers' permanent failures, `Unsafe` first. After any other failure,
-    /// a request would fail over.
+    /// The default lists the servers' permanent failures, and is `Unsafe` if any of them is. After any
+    /// other failure, a request would fail over.
     fn compare(&self, listed: &[Listed]) -> Result<(), Failure> {
-        let failures = listed.iter().filter_map(|it| Some((it, it.verdict.as_ref().err()?)));
-        let permanent = failures.filter(|(_, it)| matches!(it.fault, Fault::Permanent(_)));
-        let first = permanent.min_by_key(|(_, it)| it.fault.kind() != ErrorKind::Unsafe);
-        first.map_or(Ok(()), |(server, failure)| Err(failure.clone().about(&server.address)))
+        let failures = listed.iter().enumerate().filter_map(|(index, server)| {
+            let failure = server.verdict.clone().err();
+            let failure = failure.filter(|it| matches!(it.fault, Fault::Permanent(_)))?;
+            Some(if index == 0 { failure } else { failure.about(&server.address) })
+        });
+        let mut failures: Vec<_> = failures.collect();
+        failures.sort_by_key(|it| it.fault.kind() != ErrorKind::Unsafe);
+        let join = |all: Failure, next| all.followed_by(&format!("{:#}", Error::from(next)));
+        failures.into_iter().reduce(join).map_or(Ok(()), Err)
     }
 
     /// Fails unless the store can hold a counter called `name`. Returns the server for that counter,

@@ -10,6 +10,7 @@ use super::failure::Failure;
 use super::handle::Store;
 use super::server::Change;
 use super::values;
+use crate::error::Regression;
 use crate::{Count, Ordinal, Range};
 
 /// The future of a store's reply. The request is sent when the future is first polled.
@@ -24,8 +25,8 @@ impl<T: Ordinal + TryFrom<i64> + 'static> ResponseFuture<T> {
             let in_use = store.settings.in_use.load(SeqCst);
             let block = store.run(false, move |it, at| it.advance(at, count)).await?.block();
             if in_use > i64::MIN {
-                let result = store.in_store(verify_above(block.first() - 1, in_use));
-                result.map_err(|error| Error { is_regression: true, ..error })?;
+                let result = verify_above(block.first() - 1, in_use);
+                store.in_store(result.map_err(|failure| failure.because(Regression)))?;
             }
             store.in_store(block.into_range())
         }))

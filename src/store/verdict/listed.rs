@@ -9,20 +9,25 @@ use tokio::time::{Instant, timeout_at};
 use super::Verdict;
 use crate::store::error::ErrorKind;
 use crate::store::failover::{Attempt, Node};
-use crate::store::failure::Failure;
+use crate::store::failure::{Failure, Fault};
 use crate::store::server::Listed;
 
 /// How long a request waits for the other servers. One that hangs must not prevent a failover.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) async fn verify(at: Arc<Attempt>) -> Result<Verdict, Failure> {
-    let verdict = at.server().verify(&at).await?;
+    let verdict = match at.server().verify(&at).await {
+        Err(failure) if failure.fault != Fault::Permanent(ErrorKind::Unsafe) => {
+            return Err(failure);
+        }
+        verdict => verdict,
+    };
     let entry = |node: &Node, verdict| Listed {
         host: node.position.host,
         address: node.address.as_ref().map(|it| format!("{it:#}")).unwrap_or_default(),
         verdict,
     };
-    let (mut asked, mut listed) = (vec![at.node.position], vec![entry(&at.node, Ok(verdict))]);
+    let (mut asked, mut listed) = (vec![at.node.position], vec![entry(&at.node, verdict)]);
     let (limit, mut tests) = (at.time_for_other_servers(), JoinSet::new());
     let deadline = Instant::now() + limit;
     loop {

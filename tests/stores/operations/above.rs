@@ -46,8 +46,11 @@ async fn hybrid_counts_as_its_clock(store: Any) {
 #[tokio::test]
 async fn memory() {
     let memory = Memory::new();
-    detects_a_rewind(|| memory.clone().into(), async || memory.set(Timestamp::new(7))).await;
-    hybrid_counts_as_its_clock(memory.clone().into()).await;
+    // Unlike a clone, a new sequence remembers no earlier `check_above`.
+    let restart = || memory.sequence("commits").unwrap();
+    detects_a_rewind(|| restart().into(), async || restart().set(Timestamp::new(7))).await;
+    hybrid_counts_as_its_clock(restart().into()).await;
+    let memory = restart();
     assert_eq!(memory.current().await.unwrap().get(), 11);
 
     let too_high = memory.check_above(Timestamp::new(u64::MAX)).await;

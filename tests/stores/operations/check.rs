@@ -167,7 +167,7 @@ async fn etcd_is_judged_by_its_real_replies_and_not_written_to() {
         ErrorKind::Unsafe,
         "another cluster",
     );
-    assert_eq!(one(&store).await.unwrap(), before + 10_000);
+    assert_eq!(one(&trusting).await.unwrap(), before + 10_000);
 
     ours.call(0, "auth/user/add", &format!(r#"{{"name":"app","password":"{PASSWORD}"}}"#)).await;
     ours.require_login().await;
