@@ -35,14 +35,25 @@ const SCHEMES: &str = "it must start with redis://, rediss://, redis+sentinel://
 /// |---|---|---|
 /// | `redis://`, `rediss://`, `valkey://`, `valkeys://`, `unix://` | `Redis` | `redis` |
 /// | `redis+sentinel://`, `redis+cluster://`, and the same with `rediss` | `Redis` | `redis` |
-/// | `postgres://`, `postgresql://`, or pairs such as `host=… user=…` | `Postgres` | `postgres` |
+/// | `postgres://`, `postgresql://`, `postgresql+DRIVER://`, `jdbc:postgresql://`, or pairs such as `host=… user=…` | `Postgres` | `postgres` |
 /// | `etcd+http://`, `etcd+https://` | `Etcd` | `etcd` |
 /// | `timelock+http://`, `timelock+https://` | `TimeLock` | `timelock` |
 /// | `pd+http://`, `pd+https://` | `Pd` | `pd` |
-/// | `sqlite:` or `sqlite://`, and then a path | `Sqlite` | `sqlite` |
+/// | `sqlite:`, `sqlite://` or `sqlite3:`, and then a path | `Sqlite` | `sqlite` |
 /// | `memory:`, with nothing after it | A new [`Memory`](super::Memory) | `store` |
 ///
-/// Separate several servers with commas. To use a setting that only one store has, such as
+/// # Parameters
+///
+/// | Parameter | Stores | The same as |
+/// |---|---|---|
+/// | `?hybrid=true` or `false` | Redis, PostgreSQL, SQLite | [`hybrid`](Self::hybrid) |
+/// | `?assume_safe=true` | Every store with a server | [`assume_safe`](Self::assume_safe) |
+///
+/// A setter overrides the URL. Each store's `new` lists its other parameters. A parameter that only
+/// tunes another client, such as `pool=5`, is ignored. Any other unknown parameter is refused,
+/// because it may be a mistyped safety setting.
+///
+/// Quotes and spaces around a URL are ignored. Separate several servers with commas. To use a setting that only one store has, such as
 /// TimeLock's `token`, build that store and convert it with `From`.
 pub struct Any<T = Timestamp> {
     store: Store,
@@ -67,28 +78,39 @@ impl Any {
                 concat!("its scheme needs the feature `", $feature, "` of tower-coalesce")
             }};
         }
-        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
-        let has_pairs = url::starts_with_pair(url.trim());
-        let why = match &*scheme.to_ascii_lowercase() {
-            _ if has_pairs => with_feature!("postgres", super::Postgres::new(url, name)),
-            "memory" if rest.chars().all(|c| c == '/') => {
+        let url = url::unquote(url).map_err(|failure| failure.at("store"))?;
+        let (scheme, rest) = url::strip_prefix(url, "jdbc:").split_once(':').unwrap_or_default();
+        let scheme = scheme.to_ascii_lowercase();
+        let why: &str = match scheme.split_once(['+', '-']).unwrap_or((&scheme, "")) {
+            _ if url::starts_with_pair(url) => {
+                with_feature!("postgres", super::Postgres::new(url, name))
+            }
+            ("memory", "") if rest.chars().all(|c| c == '/') => {
                 return super::Memory::new().sequence(name).map(Self::from);
             }
-            "redis" | "rediss" | "valkey" | "valkeys" | "unix" | "redis+unix" | "valkey+unix"
-            | "redis+sentinel" | "rediss+sentinel" | "redis+cluster" | "rediss+cluster" => {
+            ("redis" | "rediss" | "valkey" | "valkeys" | "unix" | "sentinel", _) => {
                 with_feature!("redis", super::Redis::new(url, name))
             }
-            "postgres" | "postgresql" => with_feature!("postgres", super::Postgres::new(url, name)),
-            "etcd+http" | "etcd+https" => {
-                with_feature!("etcd", super::Etcd::new(servers(url, "etcd+"), name))
+            ("postgres" | "postgresql" | "postgis", _) => {
+                with_feature!("postgres", super::Postgres::new(url, name))
             }
-            "timelock+http" | "timelock+https" => {
-                with_feature!("timelock", super::TimeLock::new(servers(url, "timelock+"), name))
+            ("etcd", "http" | "https") => with_feature!("etcd", super::Etcd::new([url], name)),
+            ("timelock", "http" | "https") => {
+                with_feature!("timelock", super::TimeLock::new([url], name))
             }
-            "pd+http" | "pd+https" => with_feature!("pd", super::Pd::new(servers(url, "pd+"))),
-            "sqlite" => with_feature!("sqlite", super::Sqlite::from_url(rest, name)),
+            ("pd", "http" | "https") => with_feature!("pd", super::Pd::new([url])),
+            ("sqlite" | "sqlite3", "") => {
+                with_feature!("sqlite", super::Sqlite::from_url(rest, name))
+            }
+            // SQLAlchemy and Prisma resolve these paths by rules of their own.
+            ("sqlite" | "file", _) => "for an SQLite file, write sqlite:PATH",
+            _ if url.is_empty() => &format!("it is empty; {SCHEMES}"),
+            ("", "") => {
+                &format!("it has no scheme; write an SQLite file as sqlite:PATH; {SCHEMES}")
+            }
+            ("http" | "https", "") => &format!("its scheme does not name the store; {SCHEMES}"),
             // The error does not quote the scheme, which in a malformed URL could be a password.
-            _ => SCHEMES,
+            _ => &format!("its scheme is missing or unknown; {SCHEMES}"),
         };
         Err(Failure::bad_url(why).at("store"))
     }
@@ -116,12 +138,4 @@ impl<T> Any<T> {
         self.store.set_hybrid(hybrid)?;
         Ok(self)
     }
-}
-
-/// Splits a list of URLs, and removes `prefix` from each.
-fn servers<'a>(urls: &'a str, prefix: &str) -> impl Iterator<Item = &'a str> {
-    url::list(urls).into_iter().map(str::trim).map(|url| match url.split_at_checked(prefix.len()) {
-        Some((start, rest)) if start.eq_ignore_ascii_case(prefix) => rest,
-        _ => url,
-    })
 }

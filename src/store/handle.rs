@@ -8,6 +8,7 @@ use super::failover::ServerList;
 use super::failure::Failure;
 use super::hybrid::Kind;
 use super::remote::net::Address;
+use super::remote::url::Options;
 use super::server::Server;
 use super::settings::{ConnectionSettings, Settings};
 
@@ -17,6 +18,8 @@ pub(crate) struct Store {
     pub(super) label: &'static str,
     /// Set if the store has only one kind of counter.
     only_kind: Option<Kind>,
+    /// If the URL asks for plain text at every server, what to write for TLS instead.
+    tls_form: Option<&'static str>,
     pub(super) settings: Arc<Settings>,
     pub(super) servers: Arc<ServerList>,
     /// Replaces the listed server. A user's driver has an instance for each counter.
@@ -34,14 +37,19 @@ impl Store {
         open: impl Fn(Address, &C, &Arc<Shared>) -> S + Send + Sync + 'static,
     ) -> Result<Self, Error>
     where
-        C: Send + Sync + 'static,
+        C: AsRef<Options> + Send + Sync + 'static,
         Shared: Default + Send + Sync + 'static,
         S: Server,
     {
         if hosts.is_empty() {
-            return Err(Failure::config("no node was given").at(label));
+            return Err(Failure::config("no server was given").at(label));
         }
-        Ok(Self::new(label, ServerList::remote(hosts, open)))
+        let options: Vec<Options> = hosts.iter().map(|(_, config)| *config.as_ref()).collect();
+        let mut store = Self::new(label, ServerList::remote(hosts, open));
+        store.settings_mut().hybrid = options[0].hybrid;
+        store.settings_mut().assume_safe = options.iter().any(|it| it.assume_safe);
+        store.tls_form = options.iter().map(|it| it.tls_form).reduce(Option::and).flatten();
+        Ok(store)
     }
 
     /// Creates a store whose only server has no address.
@@ -51,7 +59,7 @@ impl Store {
 
     fn new(label: &'static str, servers: ServerList) -> Self {
         let (settings, servers) = (Arc::default(), Arc::new(servers));
-        Self { label, only_kind: None, settings, servers, selected: None }
+        Self { label, only_kind: None, tls_form: None, settings, servers, selected: None }
     }
 
     pub(crate) fn only(self, kind: Kind) -> Self {
@@ -100,6 +108,14 @@ impl Store {
         self.in_store(Err(Failure::config(what)))
     }
 
+    /// Refuses to send in plain text what the user meant to encrypt.
+    pub(super) fn admit_tls(&self) -> Result<(), Error> {
+        let form = self.tls_form.filter(|_| self.settings.connections.requires_tls);
+        let Some(form) = form else { return Ok(()) };
+        let what = format!("`tls` is set, but the URL does not use TLS; write {form}");
+        self.in_store(Err(Failure::config(what)))
+    }
+
     /// Adds the store's name to a failure.
     pub(crate) fn in_store<R>(&self, result: Result<R, Failure>) -> Result<R, Error> {
         result.map_err(|failure| failure.at(self.label))
@@ -117,7 +133,7 @@ impl Store {
         // Only a server's address is certain to contain no secret.
         let servers: Vec<_> = self.servers.listed().map(Address::to_string).collect();
         if !servers.is_empty() {
-            f.field("nodes", &servers);
+            f.field("servers", &servers);
         }
         f.field("hybrid", hybrid).field("assume_safe", assume_safe);
         f.field("timeout", timeout).field("retry_for", retry_for);

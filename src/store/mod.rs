@@ -96,7 +96,7 @@
 //! # TLS
 //!
 //! The URL decides whether TLS is used. A URL that demands TLS needs the feature `tls`, and never
-//! falls back to plain text. The server's certificate and name are always verified.
+//! falls back to plain text. The server's certificate and name are then always verified.
 
 // No single store uses all of the shared code.
 #![cfg_attr(

@@ -131,12 +131,17 @@ macro_rules! store {
                     self
                 }
 
-                /// Sets the certificates to trust and to present, for URLs that ask for TLS. The
-                /// default is [`Tls::new`](crate::store::Tls::new).
+                /// Requires TLS, and sets the certificates to trust and to present. The default is
+                /// [`Tls::new`](crate::store::Tls::new), if the URL asks for TLS.
+                ///
+                /// If the URL asks for plain text, as `redis://` and `http://` do, every operation
+                /// fails with [`Config`](crate::store::ErrorKind::Config). This setting has no
+                /// effect on a Unix socket, or on a store without a server.
                 #[cfg(feature = "tls")]
                 #[must_use]
                 pub fn tls(mut self, tls: $crate::store::Tls) -> Self {
-                    self.store.reconnect_with().tls = tls;
+                    let connections = self.store.reconnect_with();
+                    (connections.tls, connections.requires_tls) = (tls, true);
                     self
                 }
 

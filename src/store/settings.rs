@@ -35,6 +35,8 @@ pub(crate) struct Settings {
 #[derive(Clone, Default)]
 pub(crate) struct ConnectionSettings {
     pub(crate) tls: Tls,
+    /// Whether the user has set `tls`.
+    pub(crate) requires_tls: bool,
     password: Option<Arc<dyn Fn() -> Password + Send + Sync>>,
     /// The JSON body of etcd's login.
     pub(crate) login: Option<Arc<str>>,

@@ -15,7 +15,7 @@ use crate::stand_in::{START, StandIn};
 
 #[test]
 fn bad_urls_show_the_right_form_and_no_secret() {
-    assert_fails(Pd::new([""; 0]), Config, "no node");
+    assert_fails(Pd::new([""; 0]), Config, "no server");
     for (url, cause) in [
         ("127.0.0.1:2379", "http://HOST:PORT"),
         ("pd://127.0.0.1:2379", "http://HOST:PORT"),
@@ -39,7 +39,7 @@ fn store_is_built_without_a_runtime_and_outlasts_an_election() {
     }
     assert_eq!(
         shown(Pd::new(["http://127.0.0.1:1, http://127.0.0.1:2/"]).unwrap()),
-        r#"Pd { nodes: ["127.0.0.1:1", "127.0.0.1:2"], hybrid: None, assume_safe: false, timeout: 2s, retry_for: 30s, .. }"#
+        r#"Pd { servers: ["127.0.0.1:1", "127.0.0.1:2"], hybrid: None, assume_safe: false, timeout: 2s, retry_for: 30s, .. }"#
     );
 }
 

@@ -65,7 +65,7 @@ impl TimeLock {
         urls: impl IntoIterator<Item = impl AsRef<str>>,
         namespace: &str,
     ) -> Result<Self, Error> {
-        let hosts = base::nodes(urls, "token").map_err(|failure| failure.at(STORE))?;
+        let hosts = base::nodes(urls, "timelock+", "token").map_err(|failure| failure.at(STORE))?;
         let open = |address, base: &_, _: &Arc<()>| Member(Client::new(address, base));
         Store::remote(STORE, hosts, open)?.only(Kind::Plain).select(namespace).map(Self::wrap)
     }

@@ -44,6 +44,7 @@ impl Store {
         is_check: bool,
         operation: impl Operation<R>,
     ) -> Result<R, Error> {
+        self.admit_tls()?;
         let mut node = self.servers.preferred();
         let mut failover = Failover::new(self.settings.retry_for);
         let mut may_repeat = true;

@@ -21,18 +21,32 @@ pub(crate) struct Base {
     pub(crate) options: Options,
 }
 
-/// Parses URLs, each of which may be a list. `login` names the setting that takes credentials.
+impl AsRef<Options> for Base {
+    fn as_ref(&self) -> &Options {
+        &self.options
+    }
+}
+
+/// Splits the lists among `urls`, and removes the `prefix` that names the store, such as `etcd+`.
+pub(crate) fn split(
+    urls: impl IntoIterator<Item: AsRef<str>>,
+    prefix: &str,
+) -> Result<Vec<String>, Failure> {
+    let mut all = Vec::new();
+    for urls in urls {
+        let urls = url::list(url::unquote(urls.as_ref())?);
+        all.extend(urls.into_iter().map(|url| url::strip_prefix(url.trim(), prefix).to_owned()));
+    }
+    Ok(all)
+}
+
+/// Parses the URLs of a store without a login in its URL. `login` names the setting to use instead.
 pub(crate) fn nodes(
     urls: impl IntoIterator<Item: AsRef<str>>,
+    prefix: &str,
     login: &str,
 ) -> Result<Vec<(Address, Base)>, Failure> {
-    let mut nodes = Vec::new();
-    for urls in urls {
-        for url in url::list(url::unquote(urls.as_ref())?) {
-            nodes.push(node(url, login)?);
-        }
-    }
-    Ok(nodes)
+    split(urls, prefix)?.iter().map(|url| node(url, login)).collect()
 }
 
 pub(crate) fn node(text: &str, login: &str) -> Result<(Address, Base), Failure> {
@@ -65,6 +79,7 @@ pub(crate) fn server(url: &Url<'_>) -> Result<(Address, Base), Failure> {
     };
     let rule = |name: &str| (name == "assume_safe").then_some(Rule::FLAG);
     let options = Parameters::from_query(url.query, rule)?.options()?;
+    let options = Options { tls_form: (!is_tls).then_some("https://"), ..options };
     if is_tls {
         Tls::require()?;
     }

@@ -10,7 +10,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
-use tower_coalesce::store::{ErrorKind, Etcd, Postgres, Redis, TimeLock, Tls};
+use tower_coalesce::store::{Any, ErrorKind, Etcd, Postgres, Redis, TimeLock, Tls};
 
 use crate::common::certificates::Certificates;
 use crate::common::checks::{PASSWORD, Store, assert_fails, fails_at_once, one, traffic};
@@ -161,7 +161,7 @@ async fn timelock_with_a_token_and_a_client_certificate() {
 
 #[tokio::test]
 #[ignore = "needs Debian's openssl"]
-async fn node_with_a_bad_certificate_is_passed_by_unless_all_have_one() {
+async fn server_with_a_bad_certificate_is_skipped_unless_all_have_one() {
     let (files, state) = (Certificates::new().await, tempfile::tempdir().unwrap());
     let oracle = serve(oracle::app(state.path()).unwrap()).await;
     let port = terminate_tls(&files, oracle.replace("http://", "")).await;
@@ -221,4 +221,26 @@ async fn bad_certificate_or_key_is_refused_and_no_key_is_shown() {
     }
     let tls = files.presenting("client").root_pem(&files.read("stranger.pem")).unwrap();
     assert_eq!(format!("{tls:?}"), "Tls { own_roots: 2, has_identity: true }");
+}
+
+#[tokio::test]
+async fn tls_with_a_url_that_forbids_it_is_refused_before_anything_is_sent() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = listener.local_addr().unwrap();
+    for (url, advice) in [
+        (format!("redis://:{PASSWORD}@{server}"), "rediss"),
+        (format!("redis+sentinel://{server}/main"), "rediss"),
+        (format!("redis+cluster://{server}"), "rediss"),
+        (format!("postgres://u:{PASSWORD}@{server}?sslmode=disable"), "sslmode=verify-full"),
+        (format!("etcd+http://u:{PASSWORD}@{server}"), "https://"),
+        (format!("timelock+http://{server}"), "https://"),
+        #[cfg(feature = "pd")]
+        (format!("pd+http://{server}"), "https://"),
+    ] {
+        let store = Any::new(&url, "k").unwrap().tls(Tls::new());
+        assert_fails(one(&store).await, ErrorKind::Config, advice);
+        assert_fails(store.check().await, ErrorKind::Config, advice);
+    }
+    listener.set_nonblocking(true).unwrap();
+    assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }

@@ -59,6 +59,8 @@ async fn assert_as_psql(server: &Server, files: &Certificates, query: &str, is_e
 async fn no_certificate_makes_the_store_fall_back_to_plain_text() {
     let (files, mut server) = (Certificates::new().await, Server::new().await);
     assert_as_psql(&server, &files, "sslmode=prefer", false).await;
+    let demanding = store(&server, "app", "").tls(Tls::new());
+    assert_fails(one(&demanding).await, ErrorKind::Config, "server does not support TLS");
 
     files.add_version_1("old", "db").await;
     files.add_self_signed("own", "-newkey rsa:2048 -subj /CN=db.example").await;

@@ -4,6 +4,7 @@ mod parameters;
 mod postgres;
 mod redis;
 mod secrets;
+mod settings;
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -21,9 +22,12 @@ fn refused(result: Result<impl Debug, Error>, cause: &str) {
 }
 
 #[track_caller]
-fn has_nodes(result: Result<impl Debug, Error>, nodes: &[&str]) {
+fn has_servers(result: Result<impl Debug, Error>, servers: &[&str]) {
     let shown = format!("{:?}", result.unwrap());
-    assert!(shown.contains(&format!("nodes: {nodes:?}")) && !shown.contains(PASSWORD), "{shown}");
+    assert!(
+        shown.contains(&format!("servers: {servers:?}")) && !shown.contains(PASSWORD),
+        "{shown}"
+    );
 }
 
 /// Starts a server that refuses each login as PostgreSQL does, with the message that `message` makes
@@ -54,9 +58,9 @@ async fn refusing_postgres(
 #[test]
 fn http_urls_are_read_as_typed() {
     let urls = [" HTTP://a:1/ ", "http://b:2,http://[::1]:3/, Http://c,"];
-    let nodes = ["a:1", "b:2", "[::1]:3", "c:80"];
-    has_nodes(Etcd::new(urls, "k").map(|etcd| etcd.login("root", PASSWORD)), &nodes);
-    has_nodes(TimeLock::new(urls, "k").map(|timelock| timelock.token(PASSWORD)), &nodes);
+    let servers = ["a:1", "b:2", "[::1]:3", "c:80"];
+    has_servers(Etcd::new(urls, "k").map(|etcd| etcd.login("root", PASSWORD)), &servers);
+    has_servers(TimeLock::new(urls, "k").map(|timelock| timelock.token(PASSWORD)), &servers);
 }
 
 #[test]
@@ -80,19 +84,19 @@ fn bad_http_url_is_refused_with_the_right_form() {
     }
     refused(Etcd::new(["http://hunter2@a:1"], "k"), "http://USER:PASSWORD@HOST:PORT");
     refused(Etcd::new(["http://u:1/hunter2@a"], "k"), "percent-encode the password");
-    has_nodes(Etcd::new(["http://u:x@#,hunter2@a:1,http://b"], "k"), &["a:1", "b:80"]);
+    has_servers(Etcd::new(["http://u:x@#,hunter2@a:1,http://b"], "k"), &["a:1", "b:80"]);
     refused(Etcd::new(["http://u:hunter2@a,http://u:x@b"], "k"), "different logins");
     refused(Etcd::new(["http://a:1/v3"], "k"), "must be http://HOST:PORT");
-    refused(Etcd::new([""; 0], "k"), "no node");
-    refused(TimeLock::new([""; 0], "k"), "no node");
+    refused(Etcd::new([""; 0], "k"), "no server");
+    refused(TimeLock::new([""; 0], "k"), "no server");
 }
 
 #[test]
 fn password_is_never_taken_for_a_host() {
     for password in ["1#hunter2", "1/hunter2", "1?hunter2", "x@hunter2", "x,hunter2"] {
-        has_nodes(Redis::new(&format!("redis://:{password}@a"), "k"), &["a:6379"]);
+        has_servers(Redis::new(&format!("redis://:{password}@a"), "k"), &["a:6379"]);
         let url = format!("postgres://u:{password}@a,[::1]:1/db");
-        has_nodes(Postgres::new(&url, "k"), &["a:5432", "[::1]:1"]);
+        has_servers(Postgres::new(&url, "k"), &["a:5432", "[::1]:1"]);
     }
 }
 
@@ -151,13 +155,13 @@ fn name_that_the_store_cannot_hold_is_refused() {
 }
 
 #[tokio::test]
-async fn unreachable_node_is_named_without_its_secret() {
+async fn unreachable_server_is_named_without_its_secret() {
     let (dead, once) = (DeadPort::new(), Duration::ZERO);
-    let node = format!("127.0.0.1:{}", dead.number());
-    let cause = |store| format!("{store} at {node}: cannot connect: Connection refused");
-    let redis = Redis::new(&format!("redis://:{PASSWORD}@{node}"), "k").unwrap();
+    let server = format!("127.0.0.1:{}", dead.number());
+    let cause = |store| format!("{store} at {server}: cannot connect: Connection refused");
+    let redis = Redis::new(&format!("redis://:{PASSWORD}@{server}"), "k").unwrap();
     fails_at_once(&redis.retry_for(once), &cause("Redis")).await;
-    let postgres = Postgres::new(&format!("postgres://u:{PASSWORD}@{node}"), "k").unwrap();
+    let postgres = Postgres::new(&format!("postgres://u:{PASSWORD}@{server}"), "k").unwrap();
     fails_at_once(&postgres.retry_for(once), &cause("PostgreSQL")).await;
     let etcd = Etcd::new([dead.url("http")], "k").unwrap().login("root", PASSWORD);
     fails_at_once(&etcd.retry_for(once), &cause("etcd")).await;

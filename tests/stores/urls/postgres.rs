@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_coalesce::store::{ErrorKind, Postgres};
 
-use super::{has_nodes, refused, refusing_postgres};
+use super::{has_servers, refused, refusing_postgres};
 use crate::common::PATIENCE;
 use crate::common::checks::{assert_fails, one};
 use crate::common::postgres::Server;
@@ -34,10 +34,10 @@ fn server_that_is_repeated_identically_counts_once() {
         "postgres://:5432/db?host=a",
         "host=a port='' host=a hostaddr=''",
     ] {
-        has_nodes(Postgres::new(url, "k"), &["a:5432"]);
+        has_servers(Postgres::new(url, "k"), &["a:5432"]);
     }
     let url = "host=a,b,/c:d hostaddr=127.0.0.1,, port=1";
-    has_nodes(Postgres::new(url, "k"), &["127.0.0.1:1", "b:1", "/c:d/.s.PGSQL.1"]);
+    has_servers(Postgres::new(url, "k"), &["127.0.0.1:1", "b:1", "/c:d/.s.PGSQL.1"]);
 }
 
 #[test]

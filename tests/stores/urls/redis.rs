@@ -3,7 +3,7 @@
 use tower_coalesce::Timestamp;
 use tower_coalesce::store::{Any, Redis};
 
-use super::{has_nodes, refused};
+use super::{has_servers, refused};
 use crate::common::checks::{PASSWORD, one};
 use crate::common::redis::{DURABLE, Site};
 
@@ -48,23 +48,23 @@ fn part_that_is_harmless_or_agrees_is_accepted() {
         "?ssl=false&ssl_check_hostname=true&ssl_cert_reqs=required&ssl_keyfile=",
         "?protocol=resp3",
     ] {
-        has_nodes(Redis::new(&format!("redis://:{PASSWORD}@a{tail}"), "k"), &["a:6379"]);
+        has_servers(Redis::new(&format!("redis://:{PASSWORD}@a{tail}"), "k"), &["a:6379"]);
     }
     let url = "unix:///run/a@1/r.sock?db=3&db=3&pass=hunter2@";
-    has_nodes(Redis::new(url, "k"), &["/run/a@1/r.sock"]);
+    has_servers(Redis::new(url, "k"), &["/run/a@1/r.sock"]);
 }
 
 #[test]
 fn sentinel_and_cluster_urls_list_their_servers() {
-    for (url, nodes) in [
+    for (url, servers) in [
         ("redis+sentinel://a,b:1,[::1],[::1]:2/main", ["a:26379", "b:1", "[::1]:26379", "[::1]:2"]),
         (" Redis+Cluster://a, b:1,[::1],[::1]:2/0/", ["a:6379", "b:1", "[::1]:6379", "[::1]:2"]),
     ] {
-        has_nodes(Redis::new(url, "k"), &nodes);
-        has_nodes(Any::new(&url.replace("://", "://app:hunter2@"), "k"), &nodes);
+        has_servers(Redis::new(url, "k"), &servers);
+        has_servers(Any::new(&url.replace("://", "://app:hunter2@"), "k"), &servers);
     }
     let url = "redis+sentinel://a/main/3?sentinel_username=u&sentinel_password=hunter2@";
-    has_nodes(Redis::new(url, "k"), &["a:26379"]);
+    has_servers(Redis::new(url, "k"), &["a:26379"]);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn bad_fence_is_refused_in_every_form() {
 #[test]
 fn user_without_a_password_needs_a_colon() {
     refused(Redis::new("redis://hunter2@a", "k"), "USER:@HOST for `password_with`");
-    has_nodes(Redis::new("redis://app:@a", "k"), &["a:6379"]);
+    has_servers(Redis::new("redis://app:@a", "k"), &["a:6379"]);
 }
 
 #[tokio::test]

@@ -84,15 +84,15 @@ struct Shown {
 }
 
 impl Shown {
-    /// Makes a request only if the store has one node, which starts with one of `own`.
+    /// Makes a request only if the store has one server, which starts with one of `own`.
     async fn add(&mut self, store: Result<impl Store, Error>, own: &[String]) {
         let error = match store {
             Err(error) => error,
             Ok(store) => {
                 let debug = format!("{store:?}");
                 self.text += &debug;
-                let (_, nodes) = debug.split_once("nodes: [\"").unwrap_or_default();
-                if nodes.contains("\", \"") || !own.iter().any(|own| nodes.starts_with(own)) {
+                let (_, servers) = debug.split_once("servers: [\"").unwrap_or_default();
+                if servers.contains("\", \"") || !own.iter().any(|own| servers.starts_with(own)) {
                     return;
                 }
                 self.requests += 1;

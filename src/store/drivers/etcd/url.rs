@@ -3,7 +3,7 @@
 use crate::store::failure::Failure;
 use crate::store::remote::base::{self, Base};
 use crate::store::remote::net::Address;
-use crate::store::remote::url::{Url, decode, list, unquote};
+use crate::store::remote::url::{Url, decode};
 
 #[derive(PartialEq)]
 pub(super) struct Login {
@@ -17,16 +17,14 @@ pub(super) fn parse(
     urls: impl IntoIterator<Item: AsRef<str>>,
 ) -> Result<(Servers, Option<Login>), Failure> {
     let (mut servers, mut logins) = (Vec::new(), Vec::new());
-    for urls in urls {
-        for text in list(unquote(urls.as_ref())?) {
-            let url = Url::parse(text, base::FORM)?;
-            let (address, base) = base::server(&url)?;
-            if !base.path.is_empty() {
-                return Err(Failure::bad_url("it must be http://HOST:PORT, without a path"));
-            }
-            servers.push((address, base));
-            logins.extend(login(&url)?);
+    for text in base::split(urls, "etcd+")? {
+        let url = Url::parse(&text, base::FORM)?;
+        let (address, base) = base::server(&url)?;
+        if !base.path.is_empty() {
+            return Err(Failure::bad_url("it must be http://HOST:PORT, without a path"));
         }
+        servers.push((address, base));
+        logins.extend(login(&url)?);
     }
     logins.dedup();
     if logins.len() > 1 {

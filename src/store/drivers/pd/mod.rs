@@ -103,7 +103,7 @@ impl Pd {
     ///
     /// Fails on a bad URL, and on a mix of `http://` and `https://`.
     pub fn new(urls: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
-        let servers = base::nodes(urls, "tls").and_then(|servers| {
+        let servers = base::nodes(urls, "pd+", "tls").and_then(|servers| {
             if servers.iter().any(|(_, base)| !base.path.is_empty()) {
                 return Err(Failure::bad_url("it must be http://HOST:PORT, without a path"));
             }

@@ -49,16 +49,17 @@ pub(super) async fn log_in(
     }
     let mut tls = credentials.tls.merged(&config.tls);
     match login.get_ssl_mode() {
-        SslMode::Prefer if tls.has_certificates() => _ = login.ssl_mode(SslMode::Require),
+        SslMode::Prefer if credentials.requires_tls => _ = login.ssl_mode(SslMode::Require),
         // As in libpq. The only alternative is plain text, so any certificate is better than none.
         SslMode::Prefer => tls = tls.unverified(),
         _ => {}
     }
+    let asks_for_plain_text = config.options.tls_form.is_some();
     let route = Route {
         address: address.clone(),
         host: config.host.clone(),
         tls,
-        allows_clear_text: config.disables_tls || address.host().is_none_or(is_loopback),
+        allows_clear_text: asks_for_plain_text || address.host().is_none_or(is_loopback),
         offers_tls: Arc::default(),
     };
     let mut error = match login.connect_raw(route.dial().await?, route.clone()).await {

@@ -90,9 +90,13 @@ impl Postgres {
     ///
     /// An `sslmode` of `require`, `verify-ca` or `verify-full` requires TLS, and verifies the
     /// server's certificate and name. The parameters `sslrootcert`, `sslcert` and `sslkey` also
-    /// require TLS, and this method reads their files. Without any of these settings, the store uses
-    /// TLS if it works, and plain text otherwise. With `sslmode=disable`, and on a Unix socket, the
-    /// store always uses plain text.
+    /// require TLS, and this method reads their files. Without any of these settings, the store
+    /// encrypts if the server offers TLS, but does not verify the server, as in libpq. With
+    /// `sslmode=disable`, and on a Unix socket, the store always uses plain text. It sends a
+    /// clear-text password over unencrypted TCP only with `sslmode=disable`, or to a loopback address.
+    ///
+    /// The parameter `schema`, `search_path` or `currentSchema` selects the table `counters` in that
+    /// schema. See [`Any`](crate::store::Any#parameters) for the parameters of every store.
     ///
     /// # Errors
     ///
@@ -102,7 +106,12 @@ impl Postgres {
         let databases: Arc<[_]> = hosts.iter().map(|(_, it)| check::database(it)).collect();
         let open =
             move |address, config: &_, _: &Arc<()>| Database::new(address, config, &databases);
-        Store::remote(STORE, hosts, open)?.select(counter).map(Self::wrap)
+        let schema = hosts.first().and_then(|(_, config)| config.schema.clone());
+        let postgres = Self::wrap(Store::remote(STORE, hosts, open)?.select(counter)?);
+        match schema {
+            Some(schema) => postgres.table(&schema, "counters"),
+            None => Ok(postgres),
+        }
     }
 }
 

@@ -3,14 +3,14 @@
 use std::path::{self, Path, PathBuf};
 
 use crate::store::failure::Failure;
-use crate::store::remote::url::{self, Parameters, Rule};
+use crate::store::remote::url::{self, Options, Parameters, Rule};
 
 const IN_MEMORY: &str =
     "an in-memory database keeps no values; name a file, or use the URL `memory:` for tests";
 
 /// Reads what follows `sqlite:` as sqlx does: an optional `//`, a percent-encoded path, and
 /// parameters.
-pub(super) fn from_url(rest: &str) -> Result<String, Failure> {
+pub(super) fn from_url(rest: &str) -> Result<(String, Options), Failure> {
     let rest = rest.strip_prefix("//").unwrap_or(rest);
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
     if url::is_mangled_path(path) {
@@ -22,11 +22,12 @@ pub(super) fn from_url(rest: &str) -> Result<String, Failure> {
     if parameters.all("mode").any(|mode| mode == "memory") {
         return Err(Failure::config(IN_MEMORY));
     }
-    url::decode(path)
+    Ok((url::decode(path)?, parameters.options()?))
 }
 
 fn rule(name: &str) -> Option<Rule> {
     match name {
+        "hybrid" => Some(Rule::FLAG),
         // Only `create` makes a missing file, whichever mode this is.
         "mode" => Some(Rule::OneOf(&["rw", "rwc", "memory"])),
         "immutable" => Some(Rule::OneOf(&["false", "0"])),

@@ -101,7 +101,10 @@ impl Sqlite {
 
     /// Takes `sqlite:PATH` or `sqlite://PATH`, without the scheme and its colon.
     pub(crate) fn from_url(rest: &str, name: &str) -> Result<Self, Error> {
-        Self::new(location::from_url(rest).map_err(|failure| failure.at(STORE))?, name)
+        let (path, options) = location::from_url(rest).map_err(|failure| failure.at(STORE))?;
+        let mut sqlite = Self::new(path, name)?;
+        sqlite.store.settings_mut().hybrid = options.hybrid;
+        Ok(sqlite)
     }
 }
 

@@ -112,10 +112,6 @@ impl Tls {
         }
     }
 
-    pub(crate) fn has_certificates(&self) -> bool {
-        self.roots.is_some() || self.identity.is_some()
-    }
-
     /// A permanent error has the kind `InvalidData`.
     pub(crate) async fn handshake(
         &self,

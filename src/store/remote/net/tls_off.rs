@@ -36,10 +36,6 @@ impl Tls {
         Self(())
     }
 
-    pub(crate) fn has_certificates(&self) -> bool {
-        false
-    }
-
     pub(crate) async fn handshake(
         &self,
         _: &str,

@@ -51,6 +51,8 @@ impl Rule {
 pub(crate) struct Options {
     pub(crate) hybrid: Option<bool>,
     pub(crate) assume_safe: bool,
+    /// If the URL asks for plain text on a network, what to write for TLS instead.
+    pub(crate) tls_form: Option<&'static str>,
 }
 
 /// The decoded names and values that a store honours, in the order in which they were written.
@@ -126,7 +128,8 @@ impl Parameters {
 
     pub(crate) fn options(&self) -> Result<Options, Failure> {
         let flag = |name| self.only(name).map(|value| value.map(|value| value == "true"));
-        Ok(Options { hybrid: flag("hybrid")?, assume_safe: flag("assume_safe")? == Some(true) })
+        let assume_safe = flag("assume_safe")? == Some(true);
+        Ok(Options { hybrid: flag("hybrid")?, assume_safe, tls_form: None })
     }
 }
 

@@ -24,11 +24,15 @@ pub(crate) struct Config {
     /// The name that the certificate must have.
     pub(super) host: String,
     pub(super) tls: Tls,
-    /// Whether the string asks for plain text, as `sslmode=disable` does.
-    pub(super) disables_tls: bool,
-    /// The options and the schema are the same for all the servers of a store.
     pub(super) options: Options,
+    /// The same for all the servers of a store.
     pub(super) schema: Option<String>,
+}
+
+impl AsRef<Options> for Config {
+    fn as_ref(&self) -> &Options {
+        &self.options
+    }
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<(Address, Config)>, Failure> {
@@ -99,7 +103,7 @@ fn server(
     }
     config.host = if is_directory || host.is_empty() { ip } else { host.trim() }.to_owned();
     let address = Address::tcp(if ip.is_empty() { host } else { ip }, port)?;
-    config.disables_tls = tls::is_disabled(parameters);
+    config.options.tls_form = tls::is_disabled(parameters).then_some("sslmode=verify-full");
     if config.client.ssl_mode(tls::mode(parameters)?).get_ssl_mode() != SslMode::Disable {
         config.tls = tls::settings(parameters)?;
     }

@@ -25,6 +25,12 @@ pub(crate) struct Config {
     pub(super) listed: Arc<[Address]>,
 }
 
+impl AsRef<Options> for Config {
+    fn as_ref(&self) -> &Options {
+        &self.options
+    }
+}
+
 /// What a new connection sends before its first request.
 #[derive(Clone, Default)]
 pub(super) struct Login {
@@ -88,11 +94,12 @@ pub(super) fn parse(text: &str) -> Result<Vec<(Address, Config)>, Failure> {
     let replicas = parameters.only("wait_for_replicas")?.map(str::parse).transpose();
     let replicas =
         replicas.map_err(|_| Failure::bad_url("`wait_for_replicas` must be a whole number"))?;
+    let tls_form = (!is_tls && form != Form::Socket).then_some("rediss in place of redis");
     let config = Config {
         login: login(&url, &parameters, database)?,
         is_tls,
         wait_for_replicas: replicas.or((form == Form::Sentinel).then_some(1)),
-        options: parameters.options()?,
+        options: Options { tls_form, ..parameters.options()? },
         topology,
         listed: listed.into(),
     };
