@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use axum::Router;
 use tempfile::tempdir;
+use tokio::sync::Barrier;
 
 use crate::common::{Process, postgres, redis, serve, until};
 use crate::{at, command, exits, fails, result, sqlite_url};
@@ -89,4 +90,33 @@ async fn fails_on_a_stale_value() {
         move || async move { format!(r#"{{"start":{},"count":1}}"#, next.fetch_sub(1, SeqCst)) };
     let url = format!("timelock+{}", serve(Router::new().fallback(falling)).await);
     fails(1, at(&url, "bench a --callers 1 --seconds 30"), "stale timestamp").await;
+}
+
+#[tokio::test]
+async fn fails_on_a_value_given_to_two_callers_at_once() {
+    let (requests, both) = (Arc::new(AtomicU64::new(0)), Arc::new(Barrier::new(2)));
+    // Request 0 is the probe. Requests 1 and 2 overlap, so neither value is stale.
+    let twice = move || async move {
+        let mut start = requests.fetch_add(1, SeqCst);
+        if let 1 | 2 = start {
+            both.wait().await;
+            start = 1;
+        }
+        format!(r#"{{"start":{start},"count":1}}"#)
+    };
+    let url = format!("timelock+{}", serve(Router::new().fallback(twice)).await);
+    fails(1, at(&url, "bench a --callers 2 --seconds 0.2"), "repeated timestamp").await;
+}
+
+#[tokio::test]
+async fn never_makes_a_plain_counter_hybrid() {
+    let directory = tempdir().unwrap();
+    let url = &sqlite_url(&directory);
+    result(at(url, "create plain")).await;
+    fails(1, at(url, "bench plain --hybrid"), "is a plain counter").await;
+    fails(1, at(&format!("{url}?hybrid=true"), "bench plain"), "is a plain counter").await;
+    assert_eq!(result(at(url, "get plain")).await, "0");
+
+    result(at(url, "create sparse --hybrid")).await;
+    totals(&exits(0, &mut at(url, &format!("bench sparse --hybrid {BRIEF}"))).await.0);
 }

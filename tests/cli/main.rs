@@ -43,9 +43,12 @@ async fn result(mut command: Command) -> String {
     stdout.trim_end().to_owned()
 }
 
-/// Asserts that the command fails for `cause`, with nothing on standard output.
+/// Asserts that the command fails for `cause`, with nothing on standard output, and that it
+/// advises no method of the library.
 async fn fails(status: i32, mut command: Command, cause: &str) {
     let (stdout, stderr) = exits(status, &mut command).await;
+    let methods = ["call `", "raise_to", "_above", "(true)", "(false)", "Tls::"];
+    assert!(!methods.iter().any(|method| stderr.contains(method)), "{command:?}: {stderr}");
     assert!(stdout.is_empty() && stderr.contains(cause), "{command:?}: {stdout}{stderr}");
 }
 

@@ -50,7 +50,7 @@ async fn operates_sqlite() {
     let url = &sqlite_url(&directory);
     fails(1, at(url, "check a"), "the file does not exist").await;
     recovers(url).await;
-    assert_eq!(result(at(url, "create a")).await, r#""a" was created, and is at 0"#);
+    assert_eq!(result(at(url, "create a")).await, r#""a" was created; it is a plain counter at 0"#);
 
     // The database file alone holds what `create` did.
     let copy = tempdir().unwrap();
@@ -63,17 +63,18 @@ async fn errors_advise_the_subcommand_and_not_the_method() {
     let directory = tempdir().unwrap();
     let url = &sqlite_url(&directory);
     result(at(url, "create a")).await;
-    fails(1, at(url, "get b"), "`raise`").await;
+    fails(1, at(url, "get b"), "`raise --new`").await;
     fails(1, at(url, "check a --above 1"), "`raise`").await;
 }
 
 #[tokio::test]
-async fn counter_that_was_created_but_not_raised_gets_a_warning() {
+async fn failed_raise_leaves_no_counter_at_zero() {
     let directory = tempdir().unwrap();
     let schema = "CREATE TABLE counters (name text PRIMARY KEY, last bigint CHECK (last < 100))";
     let database = rusqlite::Connection::open(directory.path().join("counters.db")).unwrap();
     database.execute_batch(schema).unwrap();
-    fails(1, at(&sqlite_url(&directory), "raise a 100 --new"), "keep its clients stopped").await;
+    fails(1, at(&sqlite_url(&directory), "raise a 100 --new"), "CHECK").await;
+    fails(1, at(&sqlite_url(&directory), "get a"), "no counter is named").await;
 }
 
 #[tokio::test]
@@ -81,13 +82,18 @@ async fn counter_that_was_created_but_not_raised_gets_a_warning() {
 async fn operates_redis() {
     let site = redis::Site::new();
     let (_server, url) = (site.start(redis::DURABLE).await, &site.url());
-    assert!(result(at(url, "check a")).await.contains("does not exist yet"));
-    assert!(result(at(url, "create a")).await.contains("on first use"));
+    fails(1, at(url, "check a"), "`raise --new`").await;
+    assert!(result(at(url, "create a")).await.ends_with("a plain counter at 0"));
     recovers(url).await;
 
     site.run::<()>(&["CONFIG", "SET", "appendfsync", "no"]).await;
-    fails(1, at(url, "check a"), "appendfsync").await;
-    fails(1, at(&url.replace("redis:", "redis+cluster:"), "check a"), "use --hybrid").await;
+    for advice in ["appendfsync", "--hybrid", "`?assume_safe=true`"] {
+        fails(1, at(url, "check a"), advice).await;
+    }
+    result(at(&format!("{url}?assume_safe=true"), "check a")).await;
+    assert!(result(at(url, "check b")).await.contains("will start as a hybrid counter"));
+    assert!(result(at(url, "create b")).await.contains("was created; it is a hybrid counter"));
+    assert!(result(at(url, "check b")).await.contains("passed the check; it is a hybrid counter"));
     fails(1, at(&url.replace(PASSWORD, "hunter22"), "get commits"), "error").await;
 }
 
@@ -102,6 +108,8 @@ async fn operates_postgres() {
     result(at(url, "create commits --table public.other")).await;
     result(at(&pairs, "raise commits 9 --table public.other")).await;
     assert_eq!(server.sql("SELECT last FROM other").await, "9");
+    let quoted = format!("'jdbc:postgresql{}?schema=missing'", url.trim_start_matches("postgres"));
+    assert_eq!(result(at(&quoted, "get commits --table public.other")).await, "9");
 }
 
 #[tokio::test]

@@ -1,13 +1,13 @@
 //! The command line. The doc comments on its types are the text of `--help`.
 
 use std::num::NonZeroUsize;
-use std::process;
 use std::time::Duration;
+use std::{env, process};
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Args, Parser, value_parser};
+use clap::{Args, Parser};
 
-use crate::load::parse_seconds;
+use crate::{input, output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,9 +50,13 @@ pub enum Command {
         counter: Counter,
         /// Also fail unless the next value would be greater than N
         #[arg(long, value_name = "N", allow_negative_numbers = true)]
+        #[arg(value_parser = input::number::<i64>)]
         above: Option<i64>,
     },
-    /// Create the counter at zero, unless it exists
+    /// Create the counter, unless it exists
+    ///
+    /// It is a plain counter at zero. With --hybrid, and on a Redis that can lose writes, it is a
+    /// hybrid counter.
     #[command(after_help = "Example:\n  tower-coalesce create commits --url sqlite:counters.db")]
     Create {
         #[command(flatten)]
@@ -66,8 +70,9 @@ pub enum Command {
         counter: Counter,
         /// At least the highest value that was ever given out; it cannot be undone
         #[arg(value_name = "N", allow_negative_numbers = true)]
+        #[arg(value_parser = input::number::<i64>)]
         value: i64,
-        /// Create the counter if it is missing; stop its clients first
+        /// Create the counter at N if it is missing
         #[arg(long)]
         new: bool,
     },
@@ -78,7 +83,7 @@ pub struct Counter {
     /// The counter's key, row or namespace
     #[arg(value_parser = parse_name)]
     pub name: String,
-    #[arg(long, env = "COALESCE_URL", hide_env_values = true, help = URL_HELP)]
+    #[arg(long, env = url_variable(), hide_env_values = true, help = URL_HELP)]
     pub url: String,
     #[command(flatten)]
     pub options: StoreOptions,
@@ -86,7 +91,7 @@ pub struct Counter {
 
 #[derive(Args)]
 pub struct StoreOptions {
-    /// Use it as a hybrid counter, as its clients do
+    /// Treat the counter as hybrid [default: the counter keeps its own kind]
     #[arg(long)]
     pub hybrid: bool,
     /// PostgreSQL's table [default: counters, by the search path]
@@ -99,19 +104,20 @@ pub struct Bench {
     /// The counter whose values are used up; required with a URL
     #[arg(value_parser = parse_name)]
     pub name: Option<String>,
-    #[arg(long, env = "COALESCE_URL", hide_env_values = true, requires = "name")]
+    #[arg(long, env = url_variable(), hide_env_values = true, requires = "name")]
     #[arg(help = format!("{URL_HELP} [default: a temporary SQLite file]"))]
     pub url: Option<String>,
     #[command(flatten)]
     pub options: StoreOptions,
     /// Concurrent callers
-    #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..=100_000))]
+    #[arg(long, default_value_t = 1024, value_parser = input::callers)]
     pub callers: u32,
     /// Length of each of the two runs
-    #[arg(long, default_value = "3", value_parser = parse_seconds)]
+    #[arg(long, default_value = "3", value_parser = input::seconds)]
     pub seconds: Duration,
     /// Coalesced requests that may be in flight at once
     #[arg(long, value_name = "REQUESTS", default_value = "1")]
+    #[arg(value_parser = input::number::<NonZeroUsize>)]
     pub in_flight: NonZeroUsize,
 }
 
@@ -132,8 +138,14 @@ pub fn parse() -> Command {
     if let Some(word) = word.map(ToString::to_string).filter(|word| may_hold_password(word)) {
         text = text.replace(&word, "<hidden>");
     }
-    eprint!("{text}");
+    _ = output::note(text.trim_end());
     process::exit(2)
+}
+
+/// Hides the variable from clap if it is empty, because clap would take it for a URL.
+fn url_variable() -> Option<&'static str> {
+    let name = "COALESCE_URL";
+    (env::var_os(name).is_none() || input::variable(name).is_some()).then_some(name)
 }
 
 fn may_hold_password(word: &str) -> bool {
@@ -146,7 +158,9 @@ fn parse_name(text: &str) -> Result<String, &'static str> {
     let has_login = text.split_once(':').is_some_and(|(_, rest)| rest.contains('@'));
     if text.is_empty() {
         Err("it is empty")
-    } else if has_login || ["://", "sqlite:", "password="].iter().any(|it| lower.contains(it)) {
+    } else if has_login
+        || ["://", "sqlite:", "sqlite3:", "password="].iter().any(|it| lower.contains(it))
+    {
         Err("it looks like a URL; put the URL after --url, in quotes")
     } else {
         Ok(text.to_owned())

@@ -9,7 +9,7 @@ use tower_coalesce::store::{Any, Sqlite};
 
 use crate::args::Bench;
 use crate::load::{self, Plan};
-use crate::store;
+use crate::{counter, output, store};
 
 pub async fn run(args: Bench) -> Result<String> {
     // Handle Ctrl-C, so that the temporary directory is removed.
@@ -25,16 +25,26 @@ async fn open_and_compare(args: &Bench) -> Result<String> {
     if let Some(url) = &args.url {
         let store = store::open(url, name, &args.options)?;
         // Report a wrong URL quickly. The default retries are long enough to outlast a failover.
-        store.clone().retry_for(Duration::ZERO).oneshot(Count::ONE).await?;
-        eprintln!("{callers} callers; this uses up values of the counter {name:?}");
-        return compare(store, args, store::has_scheme(url, "sqlite:")).await;
+        let once = store.clone().retry_for(Duration::ZERO);
+        if args.options.is_hybrid(url) {
+            let value = counter::current(&once.clone().values()).await?;
+            ensure!(
+                value.is_none_or(|value| value >= counter::FIRST_HYBRID),
+                "{name:?} is a plain counter, and this run would make it hybrid permanently; leave \
+                 out --hybrid and hybrid=true, or make another counter with `create NAME --hybrid`",
+            );
+        }
+        once.oneshot(Count::ONE).await?;
+        output::note(format!("{callers} callers; this uses up values of the counter {name:?}"))?;
+        return compare(store, args, store::is_sqlite(url)).await;
     }
     ensure!(args.options.table.is_none(), "--table needs a PostgreSQL URL");
     let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
     let path = directory.path().join("bench.db");
-    let store = Sqlite::new(&path, name)?.hybrid(args.options.hybrid);
+    let store = Sqlite::new(&path, name)?;
+    let store = if args.options.hybrid { store.hybrid(true) } else { store };
     store.create().await?;
-    eprintln!("{callers} callers on the temporary SQLite file {}", path.display());
+    output::note(format!("{callers} callers on the temporary SQLite file {}", path.display()))?;
     compare(store.into(), args, true).await
 }
 

@@ -8,6 +8,8 @@ use tower_coalesce::store::{Any, Error, ErrorKind};
 
 use crate::args::Counter;
 
+/// A counter at this value or above is hybrid.
+pub const FIRST_HYBRID: i64 = 1 << 58;
 /// A value whose time is before September 2001 does not come from a clock.
 const EARLIEST_HYBRID: Duration = Duration::from_secs(1_000_000_000);
 
@@ -35,9 +37,11 @@ pub async fn check(counter: &Counter, above: Option<i64>) -> Result<String> {
     // Only on Redis does a counter that is missing or unreadable pass the check.
     let state = match store.current().await {
         Ok(i64::MAX) => return Err(full()),
-        Ok(value) => format!("it is at {value}"),
+        Ok(value) => describe(value),
         Err(error) if error.kind() == ErrorKind::NoCounter => {
-            "its key does not exist yet; if it should, check the name and the URL".to_owned()
+            "its key does not exist, and will start as a hybrid counter; if it should exist, check \
+             the name and the URL"
+                .to_owned()
         }
         Err(error) if error.kind() == ErrorKind::Denied => "this user may not read it".to_owned(),
         Err(error) => return Err(error.into()),
@@ -52,13 +56,16 @@ pub async fn check(counter: &Counter, above: Option<i64>) -> Result<String> {
 pub async fn create(counter: &Counter) -> Result<String> {
     let (store, name) = (counter.store()?, &counter.name);
     if let Some(value) = current(&store).await? {
-        return Ok(format!("{name:?} already exists, and is at {value}"));
+        return Ok(format!("{name:?} already exists; {}", describe(value)));
     }
-    store.create().await?;
-    Ok(match current(&store).await? {
-        Some(value) => format!("{name:?} was created, and is at {value}"),
-        None => format!("{name:?} does not exist yet; this store creates it on first use"),
-    })
+    // The stored value decides a counter's kind, so a counter at zero would be plain.
+    if counter.options.is_hybrid(&counter.url) {
+        store.create_above(FIRST_HYBRID).await?;
+    } else {
+        store.create().await?;
+    }
+    let value = store.current().await.context("it was created, but cannot be read")?;
+    Ok(format!("{name:?} was created; {}", describe(value)))
 }
 
 pub async fn raise(counter: &Counter, value: i64, may_create: bool) -> Result<String> {
@@ -71,10 +78,7 @@ pub async fn raise(counter: &Counter, value: i64, may_create: bool) -> Result<St
         }
         Err(error) if error.kind() != ErrorKind::NoCounter => return Err(error.into()),
         Err(_) if may_create => {
-            store.create().await?;
-            store.raise_to(value).await.with_context(|| {
-                format!("{name:?} may now be at zero; keep its clients stopped, and try again")
-            })?;
+            store.create_above(value).await?;
             "did not exist".to_owned()
         }
         Err(_) => bail!(
@@ -82,13 +86,17 @@ pub async fn raise(counter: &Counter, value: i64, may_create: bool) -> Result<St
              add --new if the counter is new or was lost"
         ),
     };
-    let after = current(&store).await.context("it was raised, but cannot be read")?;
-    // Redis makes no key for a value that is not above zero.
-    Ok(format!("{name:?} {before}, and is now at {}", after.unwrap_or(0)))
+    let after = store.current().await.context("it was raised, but cannot be read")?;
+    Ok(format!("{name:?} {before}, and is now at {after}"))
+}
+
+fn describe(value: i64) -> String {
+    let kind = if value >= FIRST_HYBRID { "hybrid" } else { "plain" };
+    format!("it is a {kind} counter at {value}")
 }
 
 /// Returns `None` if the counter does not exist.
-async fn current(store: &Any<i64>) -> Result<Option<i64>, Error> {
+pub async fn current(store: &Any<i64>) -> Result<Option<i64>, Error> {
     match store.current().await {
         Err(error) if error.kind() == ErrorKind::NoCounter => Ok(None),
         value => value.map(Some),

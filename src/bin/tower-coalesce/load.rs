@@ -1,23 +1,28 @@
 //! Runs looping callers against an upstream, without the layer and with it, and checks each value.
 //!
-//! The `timelock` example includes this file too, so it uses no other module of the binary.
+//! A caller checks at once that its value is fresh, and otherwise only notes it. The search for
+//! repeated values would delay other callers, so it runs between *rounds*, while no call is in
+//! progress and the time is not counted. A fresh value exceeds every value of an earlier round, so
+//! each round can be searched alone.
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail, ensure};
 use hdrhistogram::Histogram;
-use roaring::RoaringTreemap;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_coalesce::{CoalesceLayer, Count, Range, Timestamp};
 
-/// Each caller records this many samples at a time, to reduce contention on the locks.
-const SAMPLES_PER_LOCK: usize = 256;
+use crate::output;
+
+/// Limits the memory of a round's samples to 32 MiB.
+const SAMPLES_PER_ROUND: usize = 1 << 21;
 
 pub struct Plan {
     pub callers: u32,
@@ -41,34 +46,35 @@ struct Row {
 }
 
 /// What the callers of both runs share.
+#[derive(Default)]
 struct Audit {
     requests: AtomicU64,
     /// The least value that is fresh for a call that begins now.
     floor: AtomicU64,
-    seen: Mutex<RoaringTreemap>,
-    latencies: Mutex<Histogram<u64>>,
 }
 
-/// Parses the length of a run from a command line.
-pub fn parse_seconds(text: &str) -> Result<Duration> {
-    match text.parse()? {
-        seconds @ 0.001..=86_400.0 => Ok(Duration::from_secs_f64(seconds)),
-        _ => bail!("must be from 0.001 to 86400"),
-    }
+/// What the callers of one round share.
+struct Round {
+    audit: Arc<Audit>,
+    turns: Option<Semaphore>,
+    end: Instant,
+    /// How many samples each caller can hold. The first caller with that many sets `is_full`.
+    capacity: usize,
+    is_full: AtomicBool,
 }
 
-/// Fails at the first error, stale value or repeated value. Shows progress on standard error.
+struct Sample {
+    value: u64,
+    micros: u64,
+}
+
+/// Fails on an error, a stale value or a repeated value. Shows progress on standard error.
 pub async fn compare<S>(upstream: S, plan: Plan) -> Result<Report>
 where
     S: Service<Count, Response = Range, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + 'static,
 {
-    let audit = Arc::new(Audit {
-        requests: AtomicU64::new(0),
-        floor: AtomicU64::new(0),
-        seen: Mutex::default(),
-        latencies: Mutex::new(Histogram::new(3)?),
-    });
+    let audit = Arc::new(Audit::default());
     let counter = audit.clone();
     let upstream = upstream.map_request(move |count: Count| {
         counter.requests.fetch_add(1, Ordering::Relaxed);
@@ -76,18 +82,17 @@ where
     });
 
     let direct = upstream.clone().map_request(|()| Count::ONE).map_response(|one| one.first());
-    let turns = plan.direct_takes_turns.then(|| Arc::new(Semaphore::new(1)));
-    let layer = CoalesceLayer::new().close_on_regression(true).max_in_flight(plan.in_flight);
+    let layer = CoalesceLayer::new().max_in_flight(plan.in_flight);
     Ok(Report {
-        direct: run("direct", direct, turns, &plan, &audit).await?,
-        coalesced: run("coalesced", layer.layer(upstream), None, &plan, &audit).await?,
+        direct: run("direct", direct, plan.direct_takes_turns, &plan, &audit).await?,
+        coalesced: run("coalesced", layer.layer(upstream), false, &plan, &audit).await?,
     })
 }
 
 async fn run<S>(
     name: &str,
     clock: S,
-    turns: Option<Arc<Semaphore>>,
+    takes_turns: bool,
     plan: &Plan,
     audit: &Arc<Audit>,
 ) -> Result<Row>
@@ -95,48 +100,58 @@ where
     S: Service<(), Response = Timestamp, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + 'static,
 {
-    let start = Instant::now();
-    let caller = |_| call_until(start + plan.length, clock.clone(), turns.clone(), audit.clone());
-    let mut tasks: JoinSet<_> = (0..plan.callers).map(caller).collect();
-    let mut seconds = tokio::time::interval(Duration::from_secs(1));
-    loop {
-        tokio::select! {
-            _ = seconds.tick() => {
-                let requests = audit.requests.load(Ordering::Relaxed);
-                eprintln!("{name}: {} s, {requests} requests", start.elapsed().as_secs());
+    let mut row = Row { latencies: Histogram::new(3)?, requests: 0, elapsed: Duration::ZERO };
+    let mut seconds = interval(Duration::from_secs(1));
+    seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    while row.elapsed < plan.length {
+        let start = Instant::now();
+        let round = Arc::new(Round {
+            audit: audit.clone(),
+            turns: takes_turns.then(|| Semaphore::new(1)),
+            end: start + (plan.length - row.elapsed),
+            capacity: SAMPLES_PER_ROUND / plan.callers as usize,
+            is_full: AtomicBool::new(false),
+        });
+        let mut tasks: JoinSet<_> =
+            (0..plan.callers).map(|_| call_in_a_loop(clock.clone(), round.clone())).collect();
+        let mut samples = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                _ = seconds.tick() => {
+                    let requests = audit.requests.load(Ordering::Relaxed);
+                    let seconds = (row.elapsed + start.elapsed()).as_secs();
+                    output::note(format_args!("{name}: {seconds} s, {requests} requests"))?;
+                }
+                task = tasks.join_next() => match task {
+                    Some(result) => samples.push(result??),
+                    None => break,
+                },
             }
-            task = tasks.join_next() => match task {
-                Some(result) => result??,
-                None => break,
-            },
         }
+        row.elapsed += start.elapsed();
+        row.record(samples.into_iter().flatten())?;
     }
-    Ok(Row {
-        elapsed: start.elapsed(),
-        requests: audit.requests.swap(0, Ordering::Relaxed),
-        latencies: std::mem::replace(&mut audit.latencies.lock().unwrap(), Histogram::new(3)?),
-    })
+    row.requests = audit.requests.swap(0, Ordering::Relaxed);
+    Ok(row)
 }
 
-async fn call_until<S>(
-    end: Instant,
-    mut clock: S,
-    turns: Option<Arc<Semaphore>>,
-    audit: Arc<Audit>,
-) -> Result<()>
+async fn call_in_a_loop<S>(mut clock: S, round: Arc<Round>) -> Result<Vec<Sample>>
 where
     S: Service<(), Response = Timestamp, Error: Into<BoxError>>,
 {
-    let mut samples = Vec::new();
+    let Round { audit, turns, end, capacity, is_full } = &*round;
+    let is_over = |now| now >= *end || is_full.load(Ordering::Relaxed);
+    let mut samples = Vec::with_capacity(*capacity);
     let mut began = Instant::now();
     loop {
-        let turn = match &turns {
+        let turn = match turns {
             Some(turns) => Some(turns.acquire().await?),
             None => None,
         };
         // Serving every waiting caller would take half a minute on a slow disk.
-        if turn.is_some() && Instant::now() >= end && audit.requests.load(Ordering::Relaxed) > 0 {
-            return audit.record(&mut samples);
+        if turn.is_some() && is_over(Instant::now()) && audit.requests.load(Ordering::Relaxed) > 0 {
+            return Ok(samples);
         }
         let floor = audit.floor.load(Ordering::SeqCst);
         let call = clock.ready().await.map_err(boxed)?.call(());
@@ -146,14 +161,13 @@ where
         drop(turn);
 
         let now = Instant::now();
-        samples.push((value, now - began));
+        samples.push(Sample { value, micros: (now - began).as_micros() as u64 });
         began = now;
-        if now >= end {
-            return audit.record(&mut samples);
+        if samples.len() == *capacity {
+            is_full.store(true, Ordering::Relaxed);
         }
-        if samples.len() == SAMPLES_PER_LOCK {
-            audit.record(&mut samples)?;
-            began = Instant::now();
+        if is_over(now) {
+            return Ok(samples);
         }
     }
 }
@@ -162,18 +176,21 @@ fn boxed(error: impl Into<BoxError>) -> Error {
     Error::from_boxed(error.into())
 }
 
-impl Audit {
-    fn record(&self, samples: &mut Vec<(u64, Duration)>) -> Result<()> {
-        let (mut seen, mut latencies) = (self.seen.lock().unwrap(), self.latencies.lock().unwrap());
-        for (value, latency) in samples.drain(..) {
-            ensure!(seen.insert(value), "repeated timestamp: got {value} twice");
-            latencies.record(latency.as_micros() as u64)?;
-        }
-        Ok(())
-    }
-}
-
 impl Row {
+    /// Adds the samples of a round, and fails if it has a repeated value.
+    fn record(&mut self, samples: impl Iterator<Item = Sample>) -> Result<()> {
+        let mut values = Vec::new();
+        for Sample { value, micros } in samples {
+            values.push(value);
+            self.latencies.record(micros)?;
+        }
+        values.sort_unstable();
+        match values.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(pair) => bail!("repeated timestamp: got {} twice", pair[0]),
+            None => Ok(()),
+        }
+    }
+
     fn rate(&self) -> f64 {
         self.latencies.len() as f64 / self.elapsed.as_secs_f64()
     }

@@ -5,24 +5,43 @@
 mod args;
 mod bench;
 mod counter;
+mod input;
 mod load;
+mod output;
 mod store;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use args::Command;
+
+/// The stores advise methods, where an operator needs a subcommand, a flag or a parameter.
+const ADVICE: [(&str, &str); 12] = [
+    ("call `", "run `"),
+    ("`create_above`", "`raise --new`"),
+    ("`raise_to`", "`raise`"),
+    ("`check_above`", "`check --above`"),
+    ("`hybrid(true)`", "--hybrid"),
+    ("`hybrid(false)`", "`?hybrid=false`"),
+    ("`assume_safe(true)` or ", ""),
+    ("`assume_safe(true)`", "`?assume_safe=true`"),
+    ("with `table`", "with --table"),
+    ("use `token`", "set COALESCE_TOKEN"),
+    (", or use `Tls::root_pem`", ""),
+    (", or use `password_with`", ""),
+];
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let Err(error) = run(args::parse()).await else { return ExitCode::SUCCESS };
+    if error.is::<output::Closed>() {
+        return ExitCode::SUCCESS;
+    }
     // PostgreSQL puts its details on lines of their own.
     let text = format!("{error:#}").replace('\n', " ");
-    // The stores advise methods, where an operator needs a subcommand or a flag.
-    let text = text.replace("`raise_to`", "`raise`").replace("`hybrid(true)`", "--hybrid");
-    eprintln!("error: {text}");
+    let text = ADVICE.iter().fold(text, |text, (method, form)| text.replace(method, form));
+    _ = output::note(format_args!("error: {text}"));
     ExitCode::FAILURE
 }
 
@@ -34,5 +53,5 @@ async fn run(command: Command) -> Result<()> {
         Command::Create { counter } => counter::create(&counter).await,
         Command::Raise { counter, value, new } => counter::raise(&counter, value, new).await,
     }?;
-    writeln!(io::stdout(), "{}", result.trim_end()).context("cannot write the result")
+    output::result(result.trim_end())
 }

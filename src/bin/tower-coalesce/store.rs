@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail};
 use tower_coalesce::store::{Any, Error};
 
 use crate::args::{Counter, StoreOptions};
+use crate::input;
 
 const INSTALL: &str = "to get every store, run `cargo install --all-features --path .` in a \
     checkout of tower-coalesce";
@@ -17,40 +18,40 @@ impl Counter {
     }
 }
 
-pub fn open(url: &str, name: &str, options: &StoreOptions) -> Result<Any> {
-    #[allow(unused_mut, reason = "only some stores have settings of their own")]
-    let mut store = Any::new(url, name).map_err(with_install_command)?;
-    let is_postgres = has_scheme(url, "postgres") || is_pairs(url);
-    ensure!(options.table.is_none() || is_postgres, "--table needs a PostgreSQL URL");
+impl StoreOptions {
+    /// Whether the flag or a valid `url` asks for a hybrid counter.
+    pub fn is_hybrid(&self, url: &str) -> bool {
+        self.hybrid || input::unquote(url).split(['?', '&', ' ', ',']).any(|it| it == "hybrid=true")
+    }
+}
 
-    #[cfg(feature = "postgres")]
+pub fn open(url: &str, name: &str, options: &StoreOptions) -> Result<Any> {
+    let mut store = Any::new(url, name).map_err(with_install_command)?;
+    // The URL is valid, so a store's own `new` fails only if the URL is for another store.
     if let Some((schema, table)) = &options.table {
-        store = tower_coalesce::store::Postgres::new(url, name)?.table(schema, table)?.into();
+        store = with_table(url, name, schema, table)?;
     }
     #[cfg(feature = "timelock")]
-    if let Some(token) = std::env::var_os("COALESCE_TOKEN").filter(|_| has_scheme(url, "timelock+"))
+    if let (Some(token), Ok(timelock)) =
+        (input::variable("COALESCE_TOKEN"), tower_coalesce::store::TimeLock::new([url], name))
     {
-        let servers = url.split(',').map(str::trim).filter(|server| !server.is_empty());
-        let servers = servers.map(|server| without_prefix(server, "timelock+").unwrap_or(server));
-        let timelock = tower_coalesce::store::TimeLock::new(servers, name)?;
-        store = timelock.token(token.to_string_lossy().trim()).into();
+        store = timelock.token(&token).into();
     }
-    Ok(store.hybrid(options.hybrid)?)
+    Ok(if options.hybrid { store.hybrid(true)? } else { store })
 }
 
-/// Whether the URL's scheme starts with `prefix`.
-pub fn has_scheme(url: &str, prefix: &str) -> bool {
-    without_prefix(url.trim(), prefix).is_some()
+#[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
+fn with_table(url: &str, name: &str, schema: &str, table: &str) -> Result<Any> {
+    #[cfg(feature = "postgres")]
+    if let Ok(postgres) = tower_coalesce::store::Postgres::new(url, name) {
+        return Ok(postgres.table(schema, table)?.into());
+    }
+    bail!("--table needs a PostgreSQL URL")
 }
 
-fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
-    let (start, rest) = text.split_at_checked(prefix.len())?;
-    start.eq_ignore_ascii_case(prefix).then_some(rest)
-}
-
-/// Whether a valid URL has PostgreSQL's form `host=… user=…`.
-fn is_pairs(url: &str) -> bool {
-    url.split_once('=').is_some_and(|(name, _)| !name.contains(':'))
+/// Whether a valid URL names an SQLite file.
+pub fn is_sqlite(url: &str) -> bool {
+    input::unquote(url).to_ascii_lowercase().trim_start_matches("jdbc:").starts_with("sqlite")
 }
 
 fn with_install_command(error: Error) -> anyhow::Error {
