@@ -110,8 +110,9 @@ impl Error {
     /// retry cannot fix such an error.
     ///
     /// Unlike [`kind`](Self::kind), this method also detects a rewind that closed the coalescer, or
-    /// that a coalescer beneath this one reported. Like [`find`](Self::find), it cannot look inside
-    /// `anyhow::Error` or `#[error(transparent)]`. `close_on_regression` has the same limitation.
+    /// that a coalescer beneath this one reported. Like [`find`](Self::find), it cannot see another
+    /// coalescer's `Regressed` error inside `anyhow::Error` or `#[error(transparent)]`. That
+    /// coalescer still closes, and so returns no further value.
     pub fn is_regression(&self) -> bool {
         let nested = self.causes().filter_map(|error| error.downcast_ref());
         iter::once(self).chain(nested).any(|error| error.kind() == ErrorKind::Regressed)

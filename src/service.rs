@@ -132,7 +132,8 @@ impl<T: Ordinal> Coalesce<T> {
     /// that uses the same sequence. Every later call either gets a higher value or fails with
     /// [`Regressed`](crate::ErrorKind::Regressed). Requests in flight are not affected. With
     /// [`allow_unordered`](crate::CoalesceLayer::allow_unordered), this method changes only
-    /// [`latest`](Self::latest).
+    /// [`latest`](Self::latest). A store's `check_above` gives the same protection, so you need
+    /// this method only with another upstream.
     ///
     /// This cannot be undone, so pass only values that you trust. A value that is ahead of the
     /// upstream's counter looks like a rewind, so the next reply

@@ -134,6 +134,22 @@ async fn nothing_is_published_without_the_setting() {
     assert_eq!(prometheus.scrape(), "");
 }
 
+#[cfg(feature = "store")]
+#[tokio::test]
+async fn regression_that_a_store_detects_is_counted_and_closes() {
+    let (prometheus, memory) = (Prometheus::new(), tower_coalesce::store::Memory::new());
+    memory.set(100.into());
+    memory.check_above(100.into()).await.unwrap();
+    memory.set(0.into());
+    let layer = CoalesceLayer::new().metrics("commits");
+    let clock = metrics::with_local_recorder(&prometheus.0, || layer.layer(memory));
+    assert!(clock.fresh().await.unwrap_err().is_regression());
+    for series in ["regressions_total", "closed"] {
+        let (text, sample) = (prometheus.scrape(), format!("{series}{{name=\"commits\"}} 1\n"));
+        assert!(text.contains(&sample), "{text}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn counters_follow_stats_through_every_outcome() {
     let prometheus = Prometheus::new();

@@ -99,7 +99,7 @@ use table::Table;
 /// When more than [`max_open`](Self::max_open) keys are open, the map evicts the least recently
 /// used keys. It keeps nothing about an evicted key, not even the high-water mark. The key's next
 /// coalescer therefore cannot detect a rewind, just as after a restart. To fix both cases, call
-/// [`observe`](Coalesce::observe) in `open`, as in the example above.
+/// [`observe`](Coalesce::observe) in `open`, as in the example above, or a store's `check_above`.
 ///
 /// The map evicts a key only if nothing else can use its coalescer. Calls for one key are therefore
 /// never split between two coalescers, unless you [`forget`](Self::forget) the key.

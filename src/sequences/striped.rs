@@ -15,7 +15,7 @@ const STRIPES: usize = 8;
 /// A readers-writer lock. Each stripe holds a reference to the value, except during a write.
 pub(super) struct Lock<T>([CachePadded<Mutex<Option<Arc<T>>>>; STRIPES]);
 
-/// During a write, the reference is unique during a writes `Arc`, so `Arc::get_mut` succeeds.
+/// During a write, only the first stripe has a reference, so `Arc::get_mut` succeeds.
 pub(super) struct WriteGuard<'a, T>([MutexGuard<'a, Option<Arc<T>>>; STRIPES]);
 
 impl<T> Lock<T> {

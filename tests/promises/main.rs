@@ -7,6 +7,8 @@ mod backpressure;
 mod batching;
 mod busy;
 mod cancellation;
+#[cfg(feature = "store")]
+mod check_above;
 mod composition;
 mod exact;
 mod failures;
