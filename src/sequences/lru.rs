@@ -1,7 +1,9 @@
 //! The open keys, and the order in which they are examined for eviction.
 //!
 //! A use only stores a tick in its entry, which needs no exclusive access. An entry moves to its
-//! right position in the lists only when it reaches the head of one.
+//! right position in the lists only when it reaches the head of one. A linked hash map would
+//! need exclusive access for every use, which makes `Sequences::fresh` up to 30% slower on two
+//! threads.
 
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};

@@ -1,7 +1,8 @@
 //! A lock and a logical clock with one stripe per thread.
 //!
 //! Threads that look up open keys write to no shared cache line. In exchange, exclusive access has
-//! to visit every stripe.
+//! to visit every stripe. With the standard `RwLock` and one clock, `Sequences::fresh` is up to a
+//! tenth slower on only two threads.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
