@@ -152,6 +152,49 @@ async fn rolled_back_transaction_grants_nothing() {
 }
 
 #[tokio::test]
+async fn counter_keeps_its_kind_unless_the_setting_overrides_it() {
+    const LOWEST: i64 = 1 << 58;
+    let file = File::created().await;
+    let clock = Timestamp::from_hybrid_time(SystemTime::now()).unwrap().get();
+    for (last, hybrid, follows_clock) in [
+        (LOWEST, None, true),
+        (LOWEST, Some(true), true),
+        (LOWEST, Some(false), false),
+        (LOWEST - 1, None, false),
+        (LOWEST - 1, Some(true), true),
+        (LOWEST - 1, Some(false), false),
+    ] {
+        file.set(&[("commits", last)]).await;
+        let store = hybrid.map_or(file.store(), |hybrid| file.store().hybrid(hybrid));
+        store.check().await.unwrap();
+        assert_eq!(file.get("commits").await, last);
+        let value = one(&store).await.unwrap();
+        let is_right = if follows_clock { value > clock } else { value == last as u64 + 1 };
+        assert!(is_right, "{last} with {hybrid:?} gave {value}");
+    }
+    let missing = file.store().sequence("missing").unwrap().hybrid(true);
+    assert_fails(one(&missing).await, ErrorKind::NoCounter, "no counter is named");
+}
+
+#[tokio::test]
+async fn create_above_makes_the_file_and_never_lowers_a_counter() {
+    let file = File::missing();
+    let store = file.store();
+    for (value, next) in [(100, 101), (50, 102), (200, 201)] {
+        store.create_above(Timestamp::new(value)).await.unwrap();
+        assert_eq!(one(&store).await.unwrap(), next);
+    }
+}
+
+#[tokio::test]
+async fn create_above_never_stores_a_lower_value() {
+    let file =
+        File::foreign("CREATE TABLE counters (name text PRIMARY KEY, last CHECK (last >= 100))");
+    file.store().create_above(Timestamp::new(100)).await.unwrap();
+    assert_eq!(one(&file.store()).await.unwrap(), 101);
+}
+
+#[tokio::test]
 async fn hybrid_counter_survives_a_rewind_and_counts_as_the_clock() {
     let file = File::created().await;
     let store = file.store().hybrid(true);

@@ -105,7 +105,12 @@ async fn application_file_with_a_log_is_refused_while_it_has_a_second_link() {
     fs::hard_link(&file.path, file.with_suffix(".link")).unwrap();
     assert_fails(one(&store).await, ErrorKind::Unsafe, "hard link");
     assert_fails(store.check().await, ErrorKind::Unsafe, "hard link");
-    store.raise_to(5.into()).await.unwrap();
+    assert_eq!(store.current().await.unwrap().get(), 1);
+    store.create_above(3.into()).await.unwrap();
+    store.raise_to(4.into()).await.unwrap();
+    let trusting = store.clone().assume_safe(true);
+    trusting.check().await.unwrap();
+    assert_eq!(one(&trusting).await.unwrap(), 5);
 
     fs::remove_file(file.with_suffix(".link")).unwrap();
     assert_eq!(one(&store).await.unwrap(), 6);

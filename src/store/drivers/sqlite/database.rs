@@ -54,7 +54,9 @@ impl Database {
     }
 
     fn handle(&mut self, may_create: bool) -> Result<Arc<Handle>, Failure> {
-        if !self.handle.as_ref().is_some_and(|handle| handle.is_at(&self.path)) {
+        // On Windows, only an open connection keeps the file from being replaced unnoticed.
+        let is_unpinned = cfg!(windows) && self.connection.is_none();
+        if is_unpinned || !self.handle.as_ref().is_some_and(|handle| handle.is_at(&self.path)) {
             self.close();
         }
         if self.connection.is_none() && !files::inspect(&self.path, may_create)? {

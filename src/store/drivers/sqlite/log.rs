@@ -76,7 +76,8 @@ pub(super) fn refusal(handle: &Handle) -> Option<Failure> {
     (!problems.is_empty()).then(|| {
         let what = format!(
             "the file has other tables and a write-ahead log, which is unsafe here: {}; or give the \
-             counters a file of their own, or set `PRAGMA journal_mode = DELETE`",
+             counters a file of their own, or set `PRAGMA journal_mode = DELETE`; \
+             `assume_safe` skips these tests",
             problems.join("; "),
         );
         Failure::counter(ErrorKind::Unsafe, what)

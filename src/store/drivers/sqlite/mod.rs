@@ -56,7 +56,8 @@ const STORE: &str = "SQLite";
 /// ```
 ///
 /// It needs no server, and processes on one machine can share the file. Only
-/// [`create`](Self::create) makes the file, the table or a row.
+/// [`create`](Self::create) and [`create_above`](Self::create_above) make the file, the table or a
+/// row.
 ///
 /// The store does its I/O on a thread of its own, which starts at the first request and ends when
 /// the last clone is dropped. Waiting requests of every [`sequence`](Self::sequence) share one
@@ -67,21 +68,39 @@ const STORE: &str = "SQLite";
 /// Every commit is flushed to disk before its values are returned. A plain counter is safe as long
 /// as the disk keeps what it has flushed, and nobody lowers the row or restores an older copy.
 ///
-/// - **Do not use a network file system.** SQLite's locks are not reliable there, so two machines
-///   could get the same values.
-/// - **Keep the `-wal` file with the database.** It holds the latest commits. In a container, mount
-///   the directory and not the file alone.
+/// **Do not use a network file system.** SQLite's locks are not reliable there, so two machines
+/// could get the same values.
+///
+/// # The store's own file
+///
+/// A file whose only table is `counters` uses a rollback journal, so that one file holds every value
+/// that was handed out. You can move it, or mount it alone in a container. Its directory must be
+/// writable. If the file has a write-ahead log, the store removes the log, without losing its
+/// commits, as soon as no other connection has the file open.
+///
+/// Processes take turns. `timeout` restarts whenever another process commits, so a request does not
+/// fail just because many processes are ahead of it. A process that is paused during its turn, or
+/// an open transaction of another program, makes requests fail after `retry_for`.
 ///
 /// # Sharing your application's file
 ///
 /// Prefer a separate file. SQLite allows one writer at a time, so a caller that waits for a value
-/// while it holds a write transaction on the same file blocks its own request. That request fails
-/// after `retry_for`. The store never changes the journal mode of a file that it did not create.
+/// while it holds a write transaction on the same file blocks its own request. With a rollback
+/// journal, a read transaction does so too. That request fails after `retry_for`.
+///
+/// A file with other tables keeps its journal mode. If it has a write-ahead log, your application
+/// checkpoints that log, and the store does so only if the log grows far beyond its usual size.
+/// Requests fail with `Unsafe` where the log could lose commits:
+///
+/// - The file is mounted without its directory, or has a second hard link. Each path would get a
+///   log of its own.
+/// - The linked SQLite has the WAL-reset bug, which was fixed in 3.51.3, 3.50.7 and 3.44.6.
 ///
 /// # What `check` refuses
 ///
-/// A missing file, table or row; a file that is not a database, is read-only or stays locked; and a
-/// row that holds no integer.
+/// `check` commits a trial update, so it fails where a request would: on an unsafe log; a missing
+/// file, table or row; a file that is not a database, is read-only or stays locked; a full disk; a
+/// row that holds no integer; and a trigger that undoes the update.
 pub struct Sqlite<T = Timestamp> {
     store: Store,
     values: PhantomData<fn() -> T>,
@@ -109,8 +128,10 @@ impl Sqlite {
 }
 
 impl<T> Sqlite<T> {
-    /// Makes it a [hybrid counter](crate::store#hybrid-counters) on this machine's clock, which
-    /// stays unique when an older copy of the file is restored. The default is a plain counter.
+    /// Chooses whether this is a [hybrid counter](crate::store#hybrid-counters) on this machine's
+    /// clock, which stays unique when an older copy of the file is restored.
+    ///
+    /// By default, a counter keeps its kind: it is hybrid if its stored value is 2^58 or more.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
         self.store.settings_mut().hybrid = Some(hybrid);
@@ -123,7 +144,12 @@ struct File(Writer);
 
 impl File {
     async fn run(&self, at: &Attempt, operation: Operation) -> Result<Range<i64>, Failure> {
-        let request = Request { name: at.name.clone(), operation };
+        let request = Request {
+            name: at.name.clone(),
+            operation,
+            hybrid: at.hybrid,
+            assume_safe: at.assume_safe,
+        };
         let outcome = self.0.submit(request, at.timeout).await;
         outcome.map_err(|failure| failure.about(self.0.path().display()))
     }
@@ -132,8 +158,8 @@ impl File {
 impl Server for File {
     fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
         Box::pin(async move {
-            let is_hybrid = at.hybrid == Some(true);
-            let range = self.run(at, Operation::Advance { count, is_hybrid }).await?;
+            let range = self.run(at, Operation::Advance(count)).await?;
+            // The transaction has tested the file, with the same result for either kind of counter.
             Permit::untested().grant(Kind::Plain, Block::starting_at(range.first(), range.count()))
         })
     }
@@ -150,13 +176,7 @@ impl Server for File {
     }
 
     fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
-        Box::pin(async move {
-            if !matches!(change, Change::RaiseTo(_)) {
-                self.run(at, Operation::Create).await?;
-            }
-            let Some(value) = change.value() else { return Ok(()) };
-            self.run(at, Operation::RaiseTo(value)).await.map(drop)
-        })
+        Box::pin(async move { self.run(at, Operation::Change(change)).await.map(drop) })
     }
 
     fn enforces_timeout(&self) -> bool {

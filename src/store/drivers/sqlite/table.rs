@@ -6,12 +6,13 @@ use rusqlite::{Connection, Statement};
 
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
-use crate::store::hybrid::{self, MILLISECOND};
+use crate::store::hybrid::{self, Kind, MILLISECOND};
+use crate::store::server::Change;
 use crate::{Count, Range};
 
 const CREATE: &str = "CREATE TABLE IF NOT EXISTS counters \
     (name text PRIMARY KEY, last bigint NOT NULL) WITHOUT ROWID";
-const INSERT: &str = "INSERT INTO counters (name, last) SELECT ?1, 0 \
+const INSERT: &str = "INSERT INTO counters (name, last) SELECT ?1, ?2 \
     WHERE NOT EXISTS (SELECT 1 FROM counters WHERE name = ?1)";
 const SELECT: &str = "SELECT last FROM counters WHERE name = ?1";
 const UPDATE: &str = "UPDATE counters SET last = ?2 WHERE name = ?1";
@@ -23,19 +24,29 @@ const MIN_HYBRID_LIMIT: Count = Count::new(128).unwrap();
 pub(super) struct Request {
     pub(super) name: Arc<str>,
     pub(super) operation: Operation,
+    /// `None` lets the stored value decide.
+    pub(super) hybrid: Option<bool>,
+    pub(super) assume_safe: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
-    Advance {
-        count: Count,
-        is_hybrid: bool,
-    },
+    Advance(Count),
     Read,
     /// Advances the counter and undoes that, which fails where a request would.
     Check,
-    Create,
-    RaiseTo(i64),
+    Change(Change),
+}
+
+impl Request {
+    /// Returns the value at which this request makes a missing counter, if it may make one.
+    pub(super) fn creates_at(&self) -> Option<i64> {
+        match self.operation {
+            Operation::Change(Change::Create) => Some(0),
+            Operation::Change(Change::CreateAbove(value)) => Some(value),
+            _ => None,
+        }
+    }
 }
 
 /// The values that `Advance` took. For other operations, the counter's value alone.
@@ -66,7 +77,7 @@ pub(super) fn apply(
     requests: &[&Request],
     refusal: Option<Failure>,
 ) -> Result<Vec<Outcome>, Failure> {
-    if requests.iter().any(|request| request.operation == Operation::Create) {
+    if requests.iter().any(|request| request.creates_at().is_some()) {
         connection.execute_batch(CREATE)?;
     }
     let mut table = Table {
@@ -111,33 +122,34 @@ impl Table<'_> {
         Ok(outcome)
     }
 
-    fn run(&mut self, Request { name, operation }: &Request) -> Outcome {
-        let name = &**name;
-        match (operation, &self.refusal) {
-            (Operation::Advance { .. } | Operation::Check, Some(refusal)) => {
-                return Err(refusal.clone());
-            }
-            (Operation::Create, _) => _ = self.connection.execute(INSERT, [name])?,
-            _ => {}
+    fn run(&mut self, request: &Request) -> Outcome {
+        let name = &*request.name;
+        if let Some(value) = request.creates_at() {
+            self.connection.execute(INSERT, (name, value))?;
         }
         let last = self.read(name)?;
-        match *operation {
-            Operation::Read | Operation::Create => range(name, last, Count::ONE),
-            Operation::Check => {
-                self.advance(name, last, Count::ONE)?;
-                range(name, last, Count::ONE)
+        match request.operation {
+            Operation::Advance(count) => return self.advance(request, last, count),
+            Operation::Check => _ = self.advance(request, last, Count::ONE)?,
+            Operation::Change(change) => {
+                if let Some(value) = change.value().filter(|&value| value > last) {
+                    return self.write(name, value, Count::ONE);
+                }
             }
-            Operation::RaiseTo(value) => self.write(name, last.max(value), Count::ONE),
-            Operation::Advance { count, is_hybrid } => {
-                let (last, count) =
-                    if is_hybrid { follow_clock(last, count) } else { (last, count) };
-                self.advance(name, last, count)
-            }
+            Operation::Read => {}
         }
+        range(name, last, Count::ONE)
     }
 
-    fn advance(&mut self, name: &str, last: i64, count: Count) -> Outcome {
-        let last = last.checked_add(count.get().into());
+    fn advance(&mut self, request: &Request, last: i64, count: Count) -> Outcome {
+        if let Some(refusal) = self.refusal.as_ref().filter(|_| !request.assume_safe) {
+            return Err(refusal.clone());
+        }
+        let (last, count) = match Kind::of(last, request.hybrid) {
+            Kind::Plain => (last, count),
+            Kind::Hybrid => follow_clock(last, count),
+        };
+        let (name, last) = (&*request.name, last.checked_add(count.get().into()));
         self.write(name, last.ok_or_else(|| bad_counter(name, "would overflow"))?, count)
     }
 

@@ -117,7 +117,7 @@ fn round(
     jobs: &mut Vec<Job>,
 ) -> Option<Failure> {
     collect(queue, jobs);
-    let may_create = jobs.iter().any(|job| job.request.operation == Operation::Create);
+    let may_create = jobs.iter().any(|job| job.request.creates_at().is_some());
     let mut turn = match database.turn(may_create) {
         Ok(turn) => turn,
         Err(failure) => {
