@@ -51,7 +51,7 @@ async fn reading_and_checking_take_no_value() {
     let store = file.store();
     store.raise_to(Timestamp::new(7)).await.unwrap();
     store.check_above(Timestamp::new(7)).await.unwrap();
-    assert_fails(store.check_above(Timestamp::new(8)).await, ErrorKind::Unsafe, "is at 7");
+    assert_fails(file.store().check_above(Timestamp::new(8)).await, ErrorKind::Unsafe, "is at 7");
     assert_eq!(store.current().await.unwrap().get(), 7);
     assert_eq!(one(&store).await.unwrap(), 8);
 }
@@ -204,7 +204,11 @@ async fn hybrid_counter_survives_a_rewind_and_counts_as_the_clock() {
     assert_fails(file.store().check_above(before).await, ErrorKind::Unsafe, "is at 0");
     store.check_above(before).await.unwrap();
     let tomorrow = Timestamp::from_hybrid_time(SystemTime::now() + Duration::from_secs(86_400));
-    assert_fails(store.check_above(tomorrow.unwrap()).await, ErrorKind::Unsafe, "would repeat");
+    assert_fails(
+        file.store().hybrid(true).check_above(tomorrow.unwrap()).await,
+        ErrorKind::Unsafe,
+        "would repeat",
+    );
     assert_fails(store.clone().values::<u32>().check().await, ErrorKind::Config, "too narrow");
     assert!(one(&store.sequence("commits").unwrap()).await.unwrap() > before.get());
 }
