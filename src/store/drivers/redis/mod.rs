@@ -3,7 +3,7 @@
 // Each module imports only from those below it.
 mod operations;
 
-mod check;
+mod verify;
 
 mod session;
 

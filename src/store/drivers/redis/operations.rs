@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use redis::{Cmd, FromRedisValue};
 
-use super::check;
 use super::reply::Integer;
 use super::session::{Listed, Session};
+use super::verify as check;
 use crate::Count;
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
@@ -82,7 +82,7 @@ impl Session<'_> {
 
 static ADVANCE: LazyLock<String> = LazyLock::new(|| with_clock(include_str!("advance.lua")));
 static INSPECT: LazyLock<String> = LazyLock::new(|| with_clock(include_str!("inspect.lua")));
-const RAISE: &str = include_str!("raise.lua");
+const RAISE: &str = include_str!("change.lua");
 
 /// Prepends `clock.lua`. Removes the comments, because the server hashes a script for every request.
 fn with_clock(script: &str) -> String {
