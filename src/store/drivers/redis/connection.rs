@@ -1,8 +1,12 @@
 //! One connection, which all sequences share. The client pairs each reply with its request, even
 //! after a future was dropped.
 
+use std::sync::atomic::AtomicBool;
+
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisError, Value, cmd, pipe};
+use redis::{
+    AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisError, Value, cmd, pipe,
+};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -13,11 +17,17 @@ use super::url::Login;
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::{FatalError, Stream};
+use crate::store::verdict::Verifier;
 use crate::util::sync::Mutex;
 
 pub(super) struct Connection {
     client: MultiplexedConnection,
     batcher: Batcher,
+    /// Each connection has its own verdict, because the next one may lead to another server.
+    pub(super) verifier: Verifier,
+    /// Whether the server has run the script by its text, and so has cached it.
+    pub(super) has_script: AtomicBool,
+    pub(super) withholds_evalsha: AtomicBool,
     fatal_error: FatalError,
     /// When the last reply arrived, or else when the connection was opened.
     last_reply: Mutex<Instant>,
@@ -49,7 +59,17 @@ impl Connection {
         let last_reply = Mutex::new(Instant::now());
         let mut tasks = JoinSet::from_iter([driver]);
         let batcher = Batcher::spawn(client.clone(), &mut tasks);
-        Ok(Self { client, batcher, fatal_error, last_reply, _tasks: tasks })
+        let (verifier, has_script, withholds_evalsha) = Default::default();
+        Ok(Self {
+            client,
+            batcher,
+            verifier,
+            has_script,
+            withholds_evalsha,
+            fatal_error,
+            last_reply,
+            _tasks: tasks,
+        })
     }
 
     async fn log_in(&self, login: &Login) -> Result<(), Failure> {
@@ -118,8 +138,12 @@ impl Connection {
     async fn send_asking(&self, command: &Cmd) -> Result<Value, Failure> {
         let mut pipeline = pipe();
         pipeline.cmd("ASKING").add_command(command.clone());
-        let replies = self.client.clone().send_packed_commands(&pipeline, 0, 2).await;
-        Ok(reply_after_asking(&mut self.observe(replies)?.into_iter()))
+        Ok(reply_after_asking(&mut self.send_all(&pipeline).await?.into_iter()))
+    }
+
+    /// Like `send`, for several commands in one round trip.
+    pub(super) async fn send_all(&self, pipeline: &Pipeline) -> Result<Vec<Value>, Failure> {
+        self.observe(self.client.clone().send_packed_commands(pipeline, 0, pipeline.len()).await)
     }
 
     /// Returns what `HELLO` reports, which needs no permission. A server that withholds the command

@@ -23,11 +23,14 @@ pub(super) struct Link {
     connection: SingleFlight<Arc<Connection>>,
     /// Whether a request has failed here since a Sentinel or a Cluster node named this server.
     pub(super) is_suspect: AtomicBool,
+    /// Whether the server is a proxy that closes a connection when it gets the server tests.
+    pub(super) closes_on_tests: AtomicBool,
 }
 
 impl Link {
     pub(super) fn new(address: Address, config: Arc<Config>) -> Self {
-        Self { address, config, connection: SingleFlight::default(), is_suspect: false.into() }
+        let (connection, is_suspect, closes_on_tests) = Default::default();
+        Self { address, config, connection, is_suspect, closes_on_tests }
     }
 
     /// Returns the shared connection, for the duration of one attempt.

@@ -3,11 +3,12 @@
 // Each module imports only from those below it.
 mod operations;
 
-mod verify;
+mod script;
 
 mod session;
 
 mod routes;
+mod verify;
 
 mod cluster;
 mod sentinel;
@@ -34,57 +35,23 @@ use crate::store::service::store;
 
 const STORE: &str = "Redis";
 
-/// A counter in Redis or Valkey, advanced with `INCRBY`.
+/// A counter in one key of Redis or Valkey.
 ///
-/// ```no_run
-/// # async fn example() -> Result<(), tower_coalesce::store::Error> {
+/// ```
 /// use tower::Layer;
 /// use tower_coalesce::{CoalesceLayer, store::Redis};
 ///
 /// let redis = Redis::new("redis://:secret@cache.example/3", "timestamps")?;
-/// redis.check().await?;
-/// let clock = CoalesceLayer::new().close_on_regression(true).layer(redis);
-/// # Ok(())
-/// # }
+/// let clock = CoalesceLayer::new().layer(redis);
+/// # Ok::<_, tower_coalesce::store::Error>(())
 /// ```
 ///
-/// All sequences share one connection to each server. A request's [`timeout`](Self::timeout)
-/// restarts whenever that connection answers an earlier request. A missing key counts from zero.
-/// `docs/redis.md` is the full manual, and lists the permissions that each set-up needs.
+/// On a server that can lose writes, such as a stock or managed Redis, Sentinel or Cluster, a missing
+/// key starts as a [hybrid counter](crate::store#hybrid-counters). On a server that logs every write
+/// and has no replica, call [`create`](Self::create) once, and the counter is plain.
 ///
-/// # When the values are safe
-///
-/// | You run | URL | Counter |
-/// |---|---|---|
-/// | One server that logs every write | `redis://` | Plain or [hybrid](Self::hybrid) |
-/// | One server that can lose writes, or a managed service | `redis://` | Hybrid |
-/// | Sentinel | `redis+sentinel://` | Hybrid |
-/// | Cluster | `redis+cluster://` | Hybrid |
-///
-/// A plain counter is safe only on a primary that passes [`check`](Self::check), is never replaced
-/// by a replica, and never loses the key. A hybrid counter survives lost writes. If a failover can
-/// leave two primaries, it also needs [`wait_for_replicas`](Self::wait_for_replicas), which is on by
-/// default under Sentinel.
-///
-/// # What `check` refuses
-///
-/// - A replica, or a server of another kind than the URL names.
-/// - A key that holds no integer.
-/// - A plain counter under Sentinel or Cluster. Requests fail too.
-/// - A primary that Sentinels watch, unless `wait_for_replicas` is set or the server has
-///   `min-replicas-to-write`.
-/// - A `wait_for_replicas` that is not zero, and is too small for a majority.
-/// - A plain counter on a server that could lose it. The server needs `appendonly yes` with its log
-///   written, `appendfsync always`, `no-appendfsync-on-rewrite no`, and no `maxmemory` with an
-///   `allkeys` policy. The key must have no expiry.
-/// - A hybrid counter that is over a second ahead of the clock, unless the server is safe for a plain
-///   counter and has no replica.
-///
-/// For a plain counter, the server must allow `CONFIG GET`. `check` skips any other test whose
-/// command the user may not run.
-///
-/// On a server that holds data, turn on `appendonly` with `CONFIG SET`. If you only restart the
-/// server with that setting, it ignores its snapshot and the counter restarts from zero.
+/// All sequences share one connection to each server. `docs/redis.md` is the full manual, and lists
+/// the permissions that each set-up needs.
 pub struct Redis<T = Timestamp> {
     store: Store,
     values: PhantomData<fn() -> T>,
@@ -112,8 +79,8 @@ impl Redis {
 }
 
 impl<T> Redis<T> {
-    /// Makes it a [hybrid counter](crate::store#hybrid-counters), which stays unique when the
-    /// server loses writes. The default is a plain one.
+    /// Chooses between a [hybrid counter](crate::store#hybrid-counters) and a plain one. The default
+    /// is the URL's parameter `hybrid`, or else the kind that the counter has.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
         self.store.settings_mut().hybrid = Some(hybrid);

@@ -1,25 +1,24 @@
 //! The operations on one counter.
 
-use std::sync::LazyLock;
+use redis::cmd;
 
-use redis::{Cmd, FromRedisValue};
-
-use super::reply::Integer;
+use super::reply::parse_integer;
+use super::script::{Advanced, plain_with_failover};
 use super::session::{Listed, Session};
-use super::verify as check;
 use crate::Count;
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::hybrid::{self, Kind};
+use crate::store::hybrid::Kind;
 use crate::store::server::{Change, Reply, Server};
 use crate::store::values::Block;
-use crate::store::verdict::{Grant, Permit};
+use crate::store::verdict::Grant;
 
 impl Server for Listed {
     fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
         Box::pin(async move {
-            Permit::untested().grant(Kind::Plain, self.run(at, |it| it.advance(count)).await?)
+            self.admit(at)?;
+            self.run(at, |session| session.advance(count)).await
         })
     }
 
@@ -28,120 +27,75 @@ impl Server for Listed {
     }
 
     fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
-        Box::pin(async { Ok(self.run(at, Session::check).await?.unwrap_or(0)) })
+        Box::pin(async {
+            self.admit(at)?;
+            self.run(at, Session::check).await
+        })
     }
 
     fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
-        Box::pin(async move {
-            let Some(value) = change.value() else { return Ok(()) };
-            self.run(at, |it| it.raise_to(value)).await
-        })
+        Box::pin(self.run(at, move |session| session.change(change)))
+    }
+}
+
+impl Listed {
+    /// Refuses what needs no connection to be refused.
+    fn admit(&self, at: &Attempt) -> Result<(), Failure> {
+        match (self, at.hybrid) {
+            (Self::Discovering(_), Some(false)) => Err(plain_with_failover()),
+            _ => Ok(()),
+        }
     }
 }
 
 impl Session<'_> {
-    fn is_hybrid(&self) -> bool {
-        self.at.hybrid == Some(true)
-    }
-
-    /// Every failover of Sentinel or Cluster can lose writes, even with a fence.
-    fn require_hybrid(&self) -> Result<(), Failure> {
-        if self.is_hybrid() || !self.config().topology.is_discovered() {
-            return Ok(());
-        }
-        let what = "a plain counter repeats values when Sentinel or Cluster fails over; use \
-                    `hybrid(true)`, which cannot be undone";
-        Err(Failure::counter(ErrorKind::Unsafe, what))
-    }
-
-    /// Returns an empty command with capacity for a name, the key, two numbers and a script.
-    fn command(&self, script_length: usize) -> Cmd {
-        Cmd::with_capacity(5, 32 + self.at.name.len() + script_length)
-    }
-
-    /// Sends the script's text each time. `EVALSHA` would need a second round trip whenever the
-    /// server has dropped the script from its cache.
-    async fn script<R: FromRedisValue>(
-        &self,
-        verb: &str,
-        script: &str,
-        argument: i64,
-    ) -> Result<R, Failure> {
-        let mut command = self.command(script.len());
-        command.arg("EVAL").arg(script).arg(1).arg(&*self.at.name).arg(argument);
-        let what = || format!("cannot {verb} {:?}", self.at.name);
-        self.fenced(&command, what).await.map_err(|failure| match failure.fault.kind() {
-            ErrorKind::Denied if failure.leaves_connection_usable() => {
-                let needs = "a script needs the permissions EVAL, GET, SET, INCRBY and TIME";
-                failure.saying(format!("{}: {needs}", what()))
-            }
-            _ => failure,
-        })
-    }
-}
-
-static ADVANCE: LazyLock<String> = LazyLock::new(|| with_clock(include_str!("advance.lua")));
-static INSPECT: LazyLock<String> = LazyLock::new(|| with_clock(include_str!("inspect.lua")));
-const RAISE: &str = include_str!("change.lua");
-
-/// Prepends `clock.lua`. Removes the comments, because the server hashes a script for every request.
-fn with_clock(script: &str) -> String {
-    let lines = include_str!("clock.lua").lines().chain(script.lines()).map(str::trim);
-    lines.filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n")
-}
-
-impl Session<'_> {
-    async fn advance(self, count: Count) -> Result<Block, Failure> {
-        self.require_hybrid()?;
-        if self.is_hybrid() {
-            let (Integer(last), Integer(granted)) =
-                self.script("advance", &ADVANCE, count.get().into()).await?;
-            let granted = u32::try_from(granted).ok().and_then(Count::new);
-            let granted = granted.ok_or_else(|| Failure::bad_reply("granted no values"))?;
-            return Ok(Block::ending_at(last, granted));
-        }
-        let mut command = self.command(0);
-        command.arg("INCRBY").arg(&*self.at.name).arg(count.get());
-        let Integer(last) =
-            self.fenced(&command, || format!("cannot advance {:?}", self.at.name)).await?;
-        Ok(Block::ending_at(last, count))
+    async fn advance(self, count: Count) -> Result<Grant, Failure> {
+        let permit = self.permit().await?;
+        let Advanced { kind, last, count } = self.run_advance(&permit, count.get()).await?;
+        let count = Count::new(count).ok_or_else(|| Failure::bad_reply("granted no values"))?;
+        permit.grant(kind, Block::ending_at(last, count))
     }
 
     async fn current(self) -> Result<i128, Failure> {
-        let missing = || format!("the key {:?} does not exist", self.at.name);
-        let value = check::value(&self, &self.at.name).await?;
-        Ok(value.ok_or_else(|| Failure::counter(ErrorKind::NoCounter, missing()))?.into())
-    }
-
-    async fn check(self) -> Result<Option<i128>, Failure> {
-        self.require_hybrid()?;
-        check::role(&self).await?;
-        match self.wait_for_replicas() {
-            None if !self.config().topology.is_discovered() => check::unfenced(&self).await?,
-            None | Some(0) => {}
-            Some(fence) => check::fence(&self, fence).await?,
-        }
-        let last = match check::value(&self, &self.at.name).await {
-            Err(failure) if failure.fault == Fault::Counter(ErrorKind::Denied) => None,
-            value => Some(value?.unwrap_or(0)),
+        let key = &*self.at.name;
+        let what = || format!("the key {key:?} holds no integer, or cannot be read");
+        let is_denied = |failure: &Failure| failure.fault == Fault::Counter(ErrorKind::Denied);
+        // An integer has at most 20 characters, and a key that holds other data may be huge.
+        let text = match self.query::<Vec<u8>>(cmd("GETRANGE").arg(key).arg(0).arg(20), what).await
+        {
+            Ok(text) if !text.is_empty() => Some(text),
+            Err(failure) if !is_denied(&failure) => return Err(failure),
+            // `GETRANGE` gives the same reply for a missing key and for an empty string.
+            start => match self.query::<Option<Vec<u8>>>(cmd("GET").arg(key), what).await {
+                Err(failure) if is_denied(&failure) && start.is_ok() => None,
+                text => text?,
+            },
         };
-        if !self.is_hybrid() {
-            check::durability(&self, &self.at.name).await?;
-            check::replicas_answer(&self).await?;
-            return Ok(last.map(i128::from));
-        }
-        let (Integer(lead), Integer(clock)) = self.script("read", &INSPECT, 0).await?;
-        if !hybrid::protects(lead) {
-            let as_plain = async {
-                check::no_replicas(&self).await?;
-                check::durability(&self, &self.at.name).await
-            };
-            as_plain.await.map_err(|failure| hybrid::unprotected(lead, failure))?;
-        }
-        Ok(last.map(|last| last.max(clock).into()))
+        let fail = |kind, what| Failure::counter(kind, format!("the key {key:?} {what}"));
+        let text = text.ok_or_else(|| fail(ErrorKind::NoCounter, "does not exist"))?;
+        Ok(parse_integer(&text)
+            .ok_or_else(|| fail(ErrorKind::BadCounter, "holds no integer"))?
+            .into())
     }
 
-    async fn raise_to(self, value: i64) -> Result<(), Failure> {
-        self.script("raise", RAISE, value).await
+    async fn check(self) -> Result<i128, Failure> {
+        let Advanced { kind, last, .. } = self.run_advance(&self.permit().await?, 0).await?;
+        if kind == Kind::Plain && !self.at.assume_safe {
+            let key = &*self.at.name;
+            let what = format!("the key {key:?} has an expiry; remove it with PERSIST");
+            match self.query(cmd("PTTL").arg(key), || "cannot run PTTL".to_owned()).await {
+                Ok(0_i64..) => return Err(Failure::counter(ErrorKind::Unsafe, what)),
+                Err(failure) if !failure.leaves_connection_usable() => return Err(failure),
+                _ => {}
+            }
+        }
+        Ok(last.into())
+    }
+
+    async fn change(self, change: Change) -> Result<(), Failure> {
+        let plain_start = if let Change::CreateAbove(value) = change { value } else { 0 };
+        let is_hybrid = self.starts_hybrid(self.allows_plain(&self.permit().await?));
+        self.run_change(change.value().unwrap_or(i64::MIN), (!is_hybrid).then_some(plain_start))
+            .await
     }
 }

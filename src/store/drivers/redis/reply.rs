@@ -94,7 +94,9 @@ pub(super) fn classify(error: RedisError, what: String) -> Failure {
             return Failure::new(Fault::Permanent(ErrorKind::Denied), what).because(error);
         }
         Some(code) if TRANSIENT.contains(&code) => Fault::Unavailable,
-        Some("ERR") if says(&["max number of clients", "WAIT cannot be used"]) => {
+        Some("ERR")
+            if says(&["max number of clients", "WAIT cannot be used", "cluster is down"]) =>
+        {
             Fault::Unavailable
         }
         Some("NOPERM") => Fault::Counter(ErrorKind::Denied),

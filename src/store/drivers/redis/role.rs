@@ -47,7 +47,7 @@ impl Role {
         Self::new(field("mode"), field("role"))
     }
 
-    pub(super) fn from_info(info: InfoDict) -> Self {
+    pub(super) fn from_info(info: &InfoDict) -> Self {
         // Valkey uses the second name.
         Self::new(info.get("redis_mode").or_else(|| info.get("server_mode")), info.get("role"))
     }

@@ -11,9 +11,11 @@ use super::connection::Connection;
 use super::reply::{decode, is_error_with};
 use super::routes::{Directory, Primary, Router};
 use super::url::{Config, Topology};
+use super::verify;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::Address;
+use crate::store::verdict::Permit;
 
 /// A slot that is migrating during a failover needs three redirects. More are a loop, which is
 /// normal while the nodes disagree, so it is a transient failure.
@@ -131,20 +133,24 @@ impl Session<'_> {
         self.decode(self.connection.send_to_slot(command, self.is_asking).await?, what).await
     }
 
-    /// Like `query`, but with the fence, if there is one.
-    pub(super) async fn fenced<R: FromRedisValue>(
-        &self,
-        command: &Cmd,
-        what: impl FnOnce() -> String,
-    ) -> Result<R, Failure> {
+    /// Sends a write with the fence, if there is one. An error from the server is returned as a
+    /// `Value`.
+    pub(super) async fn write(&self, command: &Cmd) -> Result<Value, Failure> {
         let Some(wait) = Wait::new(self.wait_for_replicas().unwrap_or(0), self.at.timeout) else {
-            return self.query(command, what).await;
+            return self.connection.send_to_slot(command, self.is_asking).await;
         };
         let replies = Box::pin(self.connection.send_waiting(command, self.is_asking, wait)).await?;
-        self.decode(batch::verify(replies, wait)?, what).await
+        batch::verify(replies, wait)
     }
 
-    async fn decode<R: FromRedisValue>(
+    /// Returns the permit for this connection's server.
+    pub(super) fn permit(&self) -> impl Future<Output = Result<Permit, Failure>> {
+        let test = |at| verify::verdict(at, self.primary.link.clone(), self.connection.clone());
+        self.connection.verifier.permit(self.at, test)
+    }
+
+    /// `what` describes the failure if the reply is an error.
+    pub(super) async fn decode<R: FromRedisValue>(
         &self,
         reply: Value,
         what: impl FnOnce() -> String,
