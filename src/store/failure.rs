@@ -120,6 +120,10 @@ impl Failure {
         self.source.as_deref()?.downcast_ref()
     }
 
+    pub(crate) fn is_transient(&self) -> bool {
+        self.fault.kind() == ErrorKind::Unavailable
+    }
+
     pub(crate) fn is_timeout(&self) -> bool {
         self.source::<Elapsed>().is_some()
     }

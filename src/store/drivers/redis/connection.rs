@@ -20,6 +20,9 @@ use crate::store::remote::net::{FatalError, Stream};
 use crate::store::verdict::Verifier;
 use crate::util::sync::Mutex;
 
+/// Enough for `CLUSTER SLOTS` if each slot is a range of its own, with several replicas.
+const MAX_LAYOUT_BYTES: usize = 32 << 20;
+
 pub(super) struct Connection {
     client: MultiplexedConnection,
     batcher: Batcher,
@@ -38,6 +41,7 @@ pub(super) struct Connection {
 impl Connection {
     /// Logs in to a server that should run in `mode`.
     pub(super) async fn open(stream: Stream, login: &Login, mode: Mode) -> Result<Self, Failure> {
+        let stream = if mode == Mode::Cluster { stream.allowing(MAX_LAYOUT_BYTES) } else { stream };
         let connection = Self::new(stream).await?;
         match connection.log_in(login).await {
             Ok(()) => Ok(connection),
@@ -154,7 +158,7 @@ impl Connection {
 
     /// Replaces a permanent `failure` if its cause is that the server does not run in `expected` mode.
     pub(super) async fn explain(&self, failure: Failure, expected: Mode) -> Failure {
-        if failure.fault.kind() == ErrorKind::Unavailable {
+        if failure.is_transient() {
             return failure;
         }
         match self.role().await.ok().and_then(|role| role.mode) {

@@ -58,27 +58,26 @@ impl Link {
         Ok(lease)
     }
 
+    /// Returns the least number of replicas that the user asks for, or `None` if the fence is off.
+    pub(super) fn fence_minimum(&self, at: &Attempt) -> Option<u32> {
+        match at.connections.wait_for_replicas.or(self.config.wait_for_replicas) {
+            None => self.config.topology.is_discovered().then_some(0),
+            Some(minimum) => (minimum > 0).then_some(minimum),
+        }
+    }
+
     /// Opens a connection that is not shared.
     pub(super) async fn open(&self, at: &Arc<Attempt>) -> Result<Connection, Failure> {
         let Self { address, config, .. } = self;
         if !config.topology.is_discovered() {
             return log_in(at, config, dial(at, config, address)).await;
         }
-        let connection = log_in(at, config, self.dial_any(at)).await?;
+        let connection = log_in(at, config, dial_any(at, config, address)).await?;
         // A Sentinel may be out of date. A Cluster's replica answers with a redirect instead.
         if matches!(config.topology, Topology::Sentinel(_)) && connection.role().await?.is_replica {
             return Err(role::demoted());
         }
         Ok(connection)
-    }
-
-    /// Tries each IP address of a discovered server. For a listed server, the store does that.
-    async fn dial_any(&self, at: &Arc<Attempt>) -> Result<Stream, Failure> {
-        let dial_one = |address| {
-            let (at, config) = (at.clone(), self.config.clone());
-            async move { dial(&at, &config, &address).await }
-        };
-        first_answer(self.address.all().await?.into_iter().map(dial_one).collect(), 0).await
     }
 
     /// Adds this server's address to a failure, unless it is the one in the URL.
@@ -120,6 +119,19 @@ pub(super) async fn dial(
     address.connect(config.is_tls.then_some(&at.connections.tls)).await
 }
 
+/// Tries each IP address of a host. For the server of an attempt, the store does that.
+pub(super) async fn dial_any(
+    at: &Arc<Attempt>,
+    config: &Arc<Config>,
+    host: &Address,
+) -> Result<Stream, Failure> {
+    let dial_one = |address| {
+        let (at, config) = (at.clone(), config.clone());
+        async move { dial(&at, &config, &address).await }
+    };
+    first_answer(host.all().await?.into_iter().map(dial_one).collect(), 0).await
+}
+
 /// Stops sharing a connection that has failed or stopped answering. The requests that already use
 /// the connection keep it open until they end.
 pub(super) struct Lease<'a> {
@@ -138,8 +150,12 @@ impl Lease<'_> {
 
     pub(super) fn end<R>(mut self, result: Result<R, Failure>) -> Result<R, Failure> {
         self.has_ended = true;
-        result.map_err(|failure| {
-            if !failure.leaves_connection_usable() {
+        result.map_err(|mut failure| {
+            if failure.fault == Fault::Busy {
+                // The server answers, but it lacks replicas and may have been replaced.
+                self.link.is_suspect.store(true, Relaxed);
+                failure.fault = Fault::Unavailable;
+            } else if !failure.leaves_connection_usable() {
                 self.retire();
             }
             failure.on_connection(self.is_reused && self.connection.is_some())

@@ -10,6 +10,8 @@ mod session;
 mod routes;
 mod verify;
 
+mod fence;
+
 mod cluster;
 mod sentinel;
 
@@ -87,28 +89,20 @@ impl<T> Redis<T> {
         self
     }
 
-    /// Uses a value only if this many replicas followed the primary before and after the write.
+    /// Sets the least number of replicas that must receive a write before its values are used. The
+    /// default is the URL's parameter `wait_for_replicas`.
     ///
-    /// After a failover, the old primary can keep accepting writes for some seconds. This *fence*
-    /// stops two primaries from both granting values. It applies to requests and to
-    /// [`raise_to`](Self::raise_to). It does not make a plain counter safe across a failover.
+    /// After a failover, the old primary can keep accepting writes for some seconds. Waiting for
+    /// replicas is a *fence* that stops two primaries from both granting values.
     ///
-    /// Choose the number that makes a majority with the primary: 1 for one or two replicas, and 2 for
-    /// three or four. Zero turns the fence off. The default is the URL's `wait_for_replicas`
-    /// parameter, or else 1 under Sentinel and 0 elsewhere.
+    /// Under Sentinel and Cluster, the fence is on by default and waits for all live replicas, so you
+    /// need not set this. Zero turns the fence off, and a failover can then repeat values.
     ///
-    /// Each request also waits for a round trip to the replicas. While too few replicas answer,
-    /// requests fail with [`Unavailable`](crate::store::ErrorKind::Unavailable). With only one
-    /// replica, there are therefore no values while that replica is down.
+    /// With a `redis://` URL, the fence is off by default. To turn it on, choose the number that makes
+    /// a majority with the primary: 1 for one or two replicas, and 2 for three or four.
     ///
-    /// ```
-    /// use tower_coalesce::store::Redis;
-    ///
-    /// // A primary with three replicas.
-    /// let url = "redis+sentinel://:secret@s1.example,s2.example,s3.example/main";
-    /// let redis = Redis::new(url, "timestamps")?.hybrid(true).wait_for_replicas(2);
-    /// # Ok::<_, tower_coalesce::store::Error>(())
-    /// ```
+    /// While too few replicas answer, requests fail with
+    /// [`Unavailable`](crate::store::ErrorKind::Unavailable).
     #[must_use]
     pub fn wait_for_replicas(mut self, replicas: u32) -> Self {
         self.store.reconnect_with().wait_for_replicas = Some(replicas);

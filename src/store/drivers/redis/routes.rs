@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::cluster::{self, Shard};
+use super::fence::Fence;
 use super::link::Link;
 use super::reply::ANNOUNCE_ADVICE;
-use super::sentinel;
+use super::sentinel::{self, Sentinels};
 use super::url::{Config, Topology};
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
@@ -26,6 +27,7 @@ const MAX_OTHERS: usize = 15;
 /// A server that takes writes.
 pub(super) struct Primary {
     pub(super) link: Arc<Link>,
+    pub(super) fence: Arc<Fence>,
 }
 
 /// The servers that all clones of a store share.
@@ -35,12 +37,18 @@ pub(super) struct Directory {
     primaries: Mutex<HashMap<String, Arc<Primary>>>,
     /// The nodes in the latest answer.
     peers: Mutex<Vec<Address>>,
+    sentinels: Arc<Sentinels>,
 }
 
 impl Directory {
     pub(super) fn primary(&self, address: Address, config: &Arc<Config>) -> Arc<Primary> {
-        let new =
-            |address| Arc::new(Primary { link: Arc::new(Link::new(address, config.clone())) });
+        let new = |address| {
+            let link = Arc::new(Link::new(address, config.clone()));
+            Arc::new(Primary {
+                fence: Arc::new(Fence::new(link.clone(), self.sentinels.clone())),
+                link,
+            })
+        };
         if !config.topology.is_discovered() {
             return new(address);
         }

@@ -1,45 +1,119 @@
-//! Asks a Sentinel for the primary.
+//! Asks the Sentinels for the primary and its replicas.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use redis::cmd;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
 use super::connection::Connection;
-use super::link::dial;
+use super::link::{dial, dial_any};
 use super::reply::{announced, decode, is_error_with};
 use super::role::Mode;
-use super::url::{Config, SENTINEL_FORM, SINGLE_FORM, Service};
+use super::url::{Config, SENTINEL_FORM, SINGLE_FORM, Service, Topology};
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::remote::net::Address;
+use crate::store::remote::net::{Address, Stream};
+use crate::store::single_flight::SingleFlight;
 
+/// How long the other Sentinels have to answer after the first.
+const GRACE: Duration = Duration::from_millis(200);
+
+/// Asks one Sentinel for the primary, on a new connection.
 pub(super) async fn ask(
     at: &Attempt,
     config: &Config,
     sentinel: &Address,
     service: &Service,
 ) -> Result<Address, Failure> {
-    let Some((host, port)) = primary(at, config, sentinel, service).await.map_err(name_login)?
-    else {
-        return Err(Failure::config(format!(
-            "the Sentinel knows no service named {:?}; use a name from SENTINEL MASTERS in \
-             {SENTINEL_FORM}",
-            service.name,
-        )));
-    };
-    announced(&host, port, sentinel)
+    primary(&log_in(dial(at, config, sentinel).await?, service).await?, sentinel, service).await
+}
+
+/// What one Sentinel knows about a service.
+pub(super) struct Report {
+    /// The address of the primary.
+    pub(super) primary: String,
+    /// Whether it has chosen a replica to replace that primary.
+    pub(super) is_failing_over: bool,
+    pub(super) live: u32,
+    pub(super) down: u32,
+}
+
+/// A connection to each listed Sentinel, for the frequent questions about replicas.
+#[derive(Default)]
+pub(super) struct Sentinels(OnceLock<Vec<SingleFlight<Arc<Connection>>>>);
+
+impl Sentinels {
+    /// Returns the reports that arrive within `limit`. There is at least one.
+    pub(super) async fn ask_all(
+        self: &Arc<Self>,
+        at: &Arc<Attempt>,
+        config: &Arc<Config>,
+        limit: Duration,
+    ) -> Result<Vec<Report>, Failure> {
+        let ask = |index| self.clone().ask_one(at.clone(), config.clone(), index);
+        let mut questions: JoinSet<_> = (0..config.listed.len()).map(ask).collect();
+        let (mut reports, mut failure) = (Vec::new(), None::<Failure>);
+        let mut deadline = Instant::now() + limit.min(Duration::from_secs(3600));
+        while let Ok(Some(answer)) = timeout_at(deadline, questions.join_next()).await {
+            match answer {
+                Ok(Ok(report)) => {
+                    reports.push(report);
+                    deadline = deadline.min(Instant::now() + GRACE);
+                }
+                Ok(Err(new)) => failure = failure.filter(|it| !it.is_transient()).or(Some(new)),
+                Err(_) => {}
+            }
+        }
+        let silence = || Failure::timeout("reply from a Sentinel", limit);
+        if reports.is_empty() { Err(failure.unwrap_or_else(silence)) } else { Ok(reports) }
+    }
+
+    async fn ask_one(
+        self: Arc<Self>,
+        at: Arc<Attempt>,
+        config: Arc<Config>,
+        index: usize,
+    ) -> Result<Report, Failure> {
+        let all = self.0.get_or_init(|| config.listed.iter().map(|_| Default::default()).collect());
+        let (shared, address) = (&all[index], &config.listed[index]);
+        let Topology::Sentinel(service) = &config.topology else {
+            unreachable!("only they have Sentinels")
+        };
+        let open = |at| {
+            let (config, address, service) = (config.clone(), address.clone(), service.clone());
+            async move { log_in(dial_any(&at, &config, &address).await?, &service).await.map(Arc::new) }
+        };
+        let ask = async || {
+            let is_reused = shared.get().is_some();
+            let connection = shared.get_or_create(&at, |_| true, open).await?;
+            // The connection is kept only if it answers in time.
+            shared.discard_if(|_| true);
+            let report = report(&connection, address, service).await;
+            report.inspect(|_| shared.set(connection)).map_err(|it| it.on_connection(is_reused))
+        };
+        let report = match ask().await {
+            Err(failure) if failure.fault == Fault::Stale => ask().await,
+            report => report,
+        };
+        report.map_err(|failure| failure.about(format_args!("Sentinel {address}")))
+    }
+}
+
+async fn log_in(stream: Stream, service: &Service) -> Result<Connection, Failure> {
+    Connection::open(stream, &service.login, Mode::Sentinel).await.map_err(name_login)
 }
 
 async fn primary(
-    at: &Attempt,
-    config: &Config,
+    connection: &Connection,
     sentinel: &Address,
     service: &Service,
-) -> Result<Option<(String, u16)>, Failure> {
-    let stream = dial(at, config, sentinel).await?;
-    let connection = Connection::open(stream, &service.login, Mode::Sentinel).await?;
-    let mut command = cmd("SENTINEL");
-    command.arg("GET-MASTER-ADDR-BY-NAME").arg(&service.name);
-    let reply = connection.send(&command).await?;
+) -> Result<Address, Failure> {
+    let reply =
+        connection.send(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&service.name)).await?;
     // A data server reports an unknown command even before a login, unlike its mode.
     if is_error_with(&reply, "unknown command") {
         let failure = Failure::config(format!(
@@ -48,7 +122,43 @@ async fn primary(
         ));
         return Err(connection.explain(failure, Mode::Sentinel).await);
     }
-    decode(reply, || "cannot ask for the primary".to_owned())
+    let primary: Option<(String, u16)> =
+        decode(reply, || "cannot ask for the primary".to_owned()).map_err(name_login)?;
+    let (host, port) = primary.ok_or_else(|| {
+        Failure::config(format!(
+            "the Sentinel knows no service named {:?}; use a name from SENTINEL MASTERS in \
+             {SENTINEL_FORM}",
+            service.name,
+        ))
+    })?;
+    announced(&host, port, sentinel)
+}
+
+async fn report(
+    connection: &Connection,
+    sentinel: &Address,
+    service: &Service,
+) -> Result<Report, Failure> {
+    // The primary is read second, so a failover that ends between the two replies shows in it.
+    let reply = connection.send(cmd("SENTINEL").arg("REPLICAS").arg(&service.name)).await?;
+    let primary = primary(connection, sentinel, service).await?.to_string();
+    let what = || {
+        "cannot run SENTINEL REPLICAS, which the fence needs; allow it for the Sentinels' user, or \
+         accept that a failover can repeat values with `?wait_for_replicas=0`"
+            .to_owned()
+    };
+    let replicas: Vec<HashMap<String, String>> = decode(reply, what)?;
+    let mut report = Report { primary, is_failing_over: false, live: 0, down: 0 };
+    for replica in replicas {
+        let field = |name| replica.get(name).map(String::as_str).unwrap_or_default();
+        let has_flag = |flag| field("flags").split(',').any(|it| it == flag);
+        *if has_flag("s_down") { &mut report.down } else { &mut report.live } += 1;
+        // The flag stays until the failover ends, which is after the replica is named the primary.
+        let address = announced(field("ip"), field("port").parse().unwrap_or(0), sentinel);
+        let is_named = address.is_ok_and(|it| it.to_string() == report.primary);
+        report.is_failing_over |= has_flag("promoted") && !is_named;
+    }
+    Ok(report)
 }
 
 /// The usual advice would point at the login for the data servers.

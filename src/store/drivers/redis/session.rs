@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use redis::{Cmd, FromRedisValue, RedisError, Value};
 
-use super::batch::{self, Wait};
 use super::cluster::{self, Redirect};
 use super::connection::Connection;
 use super::reply::{decode, is_error_with};
@@ -119,11 +118,6 @@ impl Session<'_> {
         &self.primary.link.config
     }
 
-    /// Returns `None` if neither the user nor the kind of URL chose a number.
-    pub(super) fn wait_for_replicas(&self) -> Option<u32> {
-        self.at.connections.wait_for_replicas.or(self.config().wait_for_replicas)
-    }
-
     /// Sends a command without the fence. `what` describes the failure if the server refuses it.
     pub(super) async fn query<R: FromRedisValue>(
         &self,
@@ -136,11 +130,13 @@ impl Session<'_> {
     /// Sends a write with the fence, if there is one. An error from the server is returned as a
     /// `Value`.
     pub(super) async fn write(&self, command: &Cmd) -> Result<Value, Failure> {
-        let Some(wait) = Wait::new(self.wait_for_replicas().unwrap_or(0), self.at.timeout) else {
-            return self.connection.send_to_slot(command, self.is_asking).await;
-        };
-        let replies = Box::pin(self.connection.send_waiting(command, self.is_asking, wait)).await?;
-        batch::verify(replies, wait)
+        let Self { at, primary, connection, is_asking } = self;
+        match primary.link.fence_minimum(at) {
+            None => connection.send_to_slot(command, *is_asking).await,
+            Some(minimum) => {
+                Box::pin(primary.fence.write(at, connection, (command, *is_asking), minimum)).await
+            }
+        }
     }
 
     /// Returns the permit for this connection's server.

@@ -55,7 +55,7 @@ pub(super) async fn verdict(
     if !did_close {
         let answers = Answers::read(&connection).await;
         if !is_closed(&answers) {
-            return answers?.judge(&at, &link.config);
+            return answers?.judge(&at, &link);
         }
     }
     let spare = link.open(&at).await?;
@@ -63,7 +63,7 @@ pub(super) async fn verdict(
     let closes = is_closed(&Answers::read(&spare).await);
     link.closes_on_tests.store(closes, Relaxed);
     if did_close && closes {
-        return Answers::default().judge(&at, &link.config);
+        return Answers::default().judge(&at, &link);
     }
     Err(Failure::new(Fault::Stale, "the connection closed during the server tests"))
 }
@@ -95,22 +95,21 @@ impl Answers {
         Ok(Self { role: role.unwrap_or_default(), info, skew, sentinels, settings })
     }
 
-    fn judge(self, at: &Attempt, config: &Config) -> Result<Verdict, Failure> {
+    fn judge(self, at: &Attempt, link: &Link) -> Result<Verdict, Failure> {
+        let config = &link.config;
         self.judge_role(at, config)?;
-        let fence = at.connections.wait_for_replicas.or(config.wait_for_replicas);
-        let is_discovered = config.topology.is_discovered();
-        let is_fenced = fence.map_or(is_discovered, |replicas| replicas > 0);
         let mut verdict = Verdict {
             identity: self.info.as_ref().and_then(|info| info.get("run_id")),
-            skew: if is_fenced { 0 } else { self.skew },
+            skew: if link.fence_minimum(at).is_some() { 0 } else { self.skew },
             ..Verdict::default()
         };
         if self.number("connected_slaves").is_some_and(|replicas| replicas > 0) {
             verdict.replication = Replication::Asynchronous(REPLICA);
         }
-        if is_discovered {
+        if config.topology.is_discovered() {
             verdict.loses_writes.push("a failover of Sentinel or Cluster can lose writes".into());
         } else {
+            let fence = at.connections.wait_for_replicas.or(config.wait_for_replicas);
             verdict.unsafe_for_all.extend(self.two_primaries(fence));
             verdict.loses_writes = self.losses();
         }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// How much a server may send after a write. The Redis and PostgreSQL clients have no limit.
+/// How much a server may send after a write, by default. The Redis and PostgreSQL clients have no limit.
 const MAX_REPLY_BYTES: usize = 1 << 20;
 /// One write can be followed by the replies to many pipelined requests. So each byte that is
 /// written allows this many more bytes to be read, up to `MAX_PIPELINED_BYTES`.
@@ -21,6 +21,7 @@ pub(crate) struct Stream {
     io: Pin<Box<dyn Io>>,
     /// How many more bytes may be read.
     allowance: usize,
+    max_reply_bytes: usize,
     fatal_error: FatalError,
     lingers: bool,
     /// With TLS, the hash of the server's certificate that binds a login to this connection.
@@ -48,6 +49,7 @@ impl Stream {
         Self {
             io: Box::pin(io),
             allowance: MAX_REPLY_BYTES,
+            max_reply_bytes: MAX_REPLY_BYTES,
             fatal_error: FatalError::default(),
             lingers: false,
             channel_binding: None,
@@ -57,6 +59,11 @@ impl Stream {
     /// Returns a handle that shows the stream's fatal error, for a client that may discard it.
     pub(crate) fn fatal_error(&self) -> FatalError {
         self.fatal_error.clone()
+    }
+
+    /// Allows larger replies, up to `MAX_PIPELINED_BYTES`.
+    pub(crate) fn allowing(self, max_reply_bytes: usize) -> Self {
+        Self { max_reply_bytes, ..self }
     }
 
     /// Makes a shutdown wait until the server closes the connection, which shows that it has
@@ -92,7 +99,7 @@ impl AsyncRead for Stream {
     ) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         let result = if self.allowance == 0 {
-            let what = format!("sent a reply of more than {MAX_REPLY_BYTES} bytes");
+            let what = format!("sent a reply of more than {} bytes", self.max_reply_bytes);
             Err(io::Error::new(io::ErrorKind::InvalidData, what))
         } else {
             ready!(self.io.as_mut().poll_read(cx, buf))
@@ -110,7 +117,8 @@ impl AsyncWrite for Stream {
     ) -> Poll<io::Result<usize>> {
         let written = ready!(self.io.as_mut().poll_write(cx, buf));
         let earned = written.as_ref().map_or(0, |bytes| bytes * REPLY_BYTES_PER_REQUEST_BYTE);
-        self.allowance = (self.allowance.max(MAX_REPLY_BYTES) + earned).min(MAX_PIPELINED_BYTES);
+        self.allowance =
+            (self.allowance.max(self.max_reply_bytes) + earned).min(MAX_PIPELINED_BYTES);
         self.explain(cx, written)
     }
 

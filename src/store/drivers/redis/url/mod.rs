@@ -98,7 +98,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<(Address, Config)>, Failure> {
     let config = Config {
         login: login(&url, &parameters, database)?,
         is_tls,
-        wait_for_replicas: replicas.or((form == Form::Sentinel).then_some(1)),
+        wait_for_replicas: replicas,
         options: Options { tls_form, ..parameters.options()? },
         topology,
         listed: listed.into(),
