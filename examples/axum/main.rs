@@ -1,8 +1,8 @@
 //! A web service that gives each request a timestamp, with the production stack and metrics.
 //!
 //! ```text
-//! cargo run --example axum
-//! cargo run --example axum -- --store redis://127.0.0.1:6379 --above 0 --no-create
+//! cargo run --example axum -- --tenants acme
+//! cargo run --example axum -- --tenants acme --store redis://127.0.0.1:6379
 //! curl -i -X POST http://127.0.0.1:3000/
 //! curl -X POST http://127.0.0.1:3000/tenants/acme
 //! curl -i http://127.0.0.1:3000/ready
@@ -14,15 +14,10 @@
 //!
 //! [`tenants`] gives each tenant its own counter, named `COUNTER-tenant-NAME`.
 //!
-//! # When the values are safe
-//!
-//! The service follows `docs/production.md` when it runs with `--store`, `--above` and
-//! `--no-create`. The defaults suit a first trial instead:
-//!
-//! - Without `--store`, the values are unique only within one run of one process.
-//! - Without `--above`, an unsafe server causes only a warning, and a restart hides a regression.
-//! - Without `--no-create`, a tenant's counter is created on first use, so a counter that the store
-//!   has lost starts again from zero.
+//! The service refuses an unsafe server. It never calls `create`, which would restart a lost
+//! counter from zero, so create each counter once with `tower-coalesce create` if the store needs
+//! that. The default store, `memory:`, needs no server, and its values are unique only within one
+//! run of one process.
 
 mod routes;
 #[path = "../common/server.rs"]
@@ -39,44 +34,35 @@ use anyhow::Result;
 use clap::Parser;
 use tower_coalesce::Timestamp;
 
-use store::Store;
-
 /// Stamps each request with a fresh timestamp
 #[derive(Parser)]
 struct Args {
     /// Address to listen on
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
     listen: SocketAddr,
-    /// redis://…, postgres://…, etcd+http://… or timelock+http://…, with commas between nodes; TLS
-    /// needs --features tls, and pd+http://… needs --features pd [default: a counter in memory]
-    #[arg(long, value_name = "URL")]
-    store: Option<String>,
-    /// The store's key, row or namespace; a row must exist, as in examples/postgres/schema.sql
-    #[arg(long, value_name = "NAME", default_value = "timestamps", requires = "store")]
+    /// redis://…, postgres://…, etcd+http://… or timelock+http://…, with commas between servers;
+    /// TLS needs --features tls, and pd+http://… needs --features pd
+    #[arg(long, value_name = "URL", default_value = "memory:")]
+    store: String,
+    /// The store's key, row or namespace
+    #[arg(long, value_name = "NAME", default_value = "timestamps")]
     counter: String,
-    /// The highest value in your data; refuse to start unless the store is safe and above it
-    #[arg(long, value_name = "N", requires = "store")]
+    /// The highest value in your data; refuse to start unless every new value is above it
+    #[arg(long, value_name = "N")]
     above: Option<Timestamp>,
-    /// Answer 404 for a tenant whose counter does not exist, instead of creating it
-    #[arg(long, requires = "store")]
-    no_create: bool,
+    /// The tenants to serve, with commas between them
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    tenants: Vec<String>,
     #[command(flatten)]
     limits: stack::Limits,
 }
 
-async fn run(Args { listen, store, counter, above, no_create, limits }: Args) -> Result<()> {
-    let store = match store {
-        Some(url) => Store::connect(&url, &counter, limits.attempt, above).await?,
-        None => Store::in_memory(),
-    };
+async fn run(Args { listen, store, counter, above, tenants, limits }: Args) -> Result<()> {
+    let store = store::open(&store, &counter, limits.attempt, above).await?;
     // Before the layer, which registers its metrics when it is built.
     let prometheus = routes::prometheus()?;
-    let tenants = tenants::sequences(store.clone(), counter, limits.max_tenants, !no_create);
-    let tenants = stack::tenant_clock(tenants, &limits);
+    let tenants = stack::tenant_clock(tenants::sequences(&store, &counter, &tenants)?, &limits);
     let coalescer = stack::coalescer(store, &limits);
-    if let Some(highest) = above {
-        coalescer.observe(highest);
-    }
     let app = routes::app(stack::clock(coalescer.clone(), &limits), coalescer, tenants, prometheus);
 
     let signals = signals::stop()?;

@@ -16,7 +16,7 @@ use tower::{BoxError, ServiceExt};
 use tower_coalesce::{Coalesce, Error, ErrorKind, Timestamp};
 
 use crate::stack::{Clock, TenantClock};
-use crate::tenants::Refusal;
+use crate::tenants::UnknownTenant;
 
 pub fn app(
     clock: Clock,
@@ -82,17 +82,11 @@ async fn tenant(State(clock): State<TenantClock>, Path(name): Path<String>) -> R
 fn failure(error: &BoxError) -> Response {
     // A shed call never reaches the coalescer, so its metrics miss it.
     metrics::counter!("shed_calls_total").increment(error.is::<Overloaded>().into());
-    let Some(refusal) = error.downcast_ref().and_then(Error::find::<Refusal>) else {
-        // Only the outermost message: its sources may name hosts.
-        return (status(error), format!("{error}\n")).into_response();
-    };
-    let status = match refusal {
-        Refusal::BadName => StatusCode::BAD_REQUEST,
-        Refusal::Unknown => StatusCode::NOT_FOUND,
-        Refusal::TooMany(_) => StatusCode::FORBIDDEN,
-        Refusal::OneSequence => StatusCode::NOT_IMPLEMENTED,
-    };
-    (status, format!("{refusal}\n")).into_response()
+    if let Some(unknown) = error.downcast_ref().and_then(Error::find::<UnknownTenant>) {
+        return (StatusCode::NOT_FOUND, format!("{unknown}\n")).into_response();
+    }
+    // Only the outermost message: its sources may name hosts.
+    (status(error), format!("{error}\n")).into_response()
 }
 
 fn status(error: &BoxError) -> StatusCode {

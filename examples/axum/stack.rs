@@ -6,9 +6,10 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, ServiceBuilder};
+use tower_coalesce::store::Any;
 use tower_coalesce::{Coalesce, CoalesceLayer, Sequences, Timestamp};
 
-use crate::store::Store;
+use crate::store::logged;
 
 pub type Clock = BoxCloneSyncService<(), Timestamp, BoxError>;
 pub type TenantClock = BoxCloneSyncService<String, Timestamp, BoxError>;
@@ -24,21 +25,14 @@ pub struct Limits {
     /// The number of waiting callers at which new callers are refused
     #[arg(long, value_name = "N", default_value = "10000")]
     pub max_queued: NonZeroUsize,
-    /// The most tenants to serve, counted since the start
-    #[arg(long, value_name = "N", default_value = "100")]
-    pub max_tenants: NonZeroUsize,
 }
 
 fn millis(text: &str) -> Result<Duration, ParseIntError> {
     Ok(Duration::from_millis(text.parse::<NonZeroU32>()?.get().into()))
 }
 
-pub fn coalescer(store: Store, limits: &Limits) -> Coalesce {
-    CoalesceLayer::new()
-        .max_queued(limits.max_queued)
-        .close_on_regression(true)
-        .metrics("http")
-        .layer(store.upstream())
+pub fn coalescer(store: Any, limits: &Limits) -> Coalesce {
+    CoalesceLayer::new().max_queued(limits.max_queued).metrics("http").layer(logged(store))
 }
 
 pub fn clock(coalescer: Coalesce, limits: &Limits) -> Clock {

@@ -1,73 +1,33 @@
-//! The store that a URL names, or one in memory.
+//! The store that a URL names.
 
 use std::time::Duration;
 
 use anyhow::Result;
+use tower::ServiceExt;
 use tower::util::BoxService;
-use tower::{BoxError, ServiceExt};
-use tower_coalesce::store::{self, Any, ErrorKind, Memory};
+use tower_coalesce::store::{Any, Error};
 use tower_coalesce::{Count, Range, Timestamp};
 
-#[derive(Clone)]
-pub struct Store {
-    counter: Any,
-    /// Added to each request, so that a counter in memory has batches to show.
-    delay: Option<Duration>,
+/// Opens the store, and checks it without retries.
+///
+/// Requests verify the server too. This check makes a wrong URL, an unsafe server or a rewound
+/// counter stop the service before it takes traffic.
+pub async fn open(
+    url: &str,
+    counter: &str,
+    attempt: Duration,
+    highest_in_use: Option<Timestamp>,
+) -> Result<Any> {
+    let store = Any::new(url, counter)?.timeout(attempt).retry_for(Duration::ZERO);
+    match highest_in_use {
+        // The store also remembers this value, and refuses a later reply that is not above it.
+        Some(highest) => store.check_above(highest).await?,
+        None => store.check().await?,
+    }
+    Ok(store.retry_for(attempt))
 }
 
-impl Store {
-    /// Checks the store without retries, so that a wrong URL or password is reported at once.
-    pub async fn connect(
-        url: &str,
-        counter: &str,
-        attempt: Duration,
-        highest_in_use: Option<Timestamp>,
-    ) -> Result<Self> {
-        let counter = Any::new(url, counter)?.timeout(attempt);
-        let once = counter.clone().retry_for(Duration::ZERO);
-        if let Some(highest) = highest_in_use {
-            once.check_above(highest).await?;
-        } else if let Err(doubt) = once.check().await {
-            // For a trial, any server that grants a value is good enough.
-            once.oneshot(Count::ONE).await?;
-            eprintln!("warning: the store may not be safe: {doubt:#}");
-        }
-        Ok(Self { counter: counter.retry_for(attempt), delay: None })
-    }
-
-    pub fn in_memory() -> Self {
-        Self { counter: Memory::new().into(), delay: Some(Duration::from_millis(1)) }
-    }
-
-    /// Another counter on the same connections.
-    pub fn sequence(&self, name: &str) -> Result<Self, store::Error> {
-        Ok(Self { counter: self.counter.sequence(name)?, delay: self.delay })
-    }
-
-    pub async fn create(&self) -> Result<(), store::Error> {
-        match self.counter.create().await {
-            // An administrator may have created the counter. If not, the first request fails.
-            Err(error) if error.kind() == ErrorKind::Denied => Ok(()),
-            result => result,
-        }
-    }
-
-    pub async fn exists(&self) -> Result<bool, store::Error> {
-        match self.counter.current().await {
-            Err(error) if error.kind() == ErrorKind::NoCounter => Ok(false),
-            result => result.map(|_| true),
-        }
-    }
-
-    /// The service beneath a coalescer. It logs each failure once, however many callers share it.
-    pub fn upstream(self) -> BoxService<Count, Range, BoxError> {
-        let Self { counter, delay } = self;
-        let log = move |reply: Result<Range, store::Error>| async move {
-            if let Some(delay) = delay {
-                tokio::time::sleep(delay).await;
-            }
-            Ok(reply.inspect_err(|error| eprintln!("store: {error:#}"))?)
-        };
-        counter.then(log).boxed()
-    }
+/// The service beneath a coalescer. It logs each failure once, however many callers share it.
+pub fn logged(store: Any) -> BoxService<Count, Range, Error> {
+    store.map_result(|reply| reply.inspect_err(|error| eprintln!("store: {error:#}"))).boxed()
 }

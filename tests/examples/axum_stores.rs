@@ -1,86 +1,96 @@
 //! The axum example on real servers.
 
-use std::fs;
-
-use tempfile::NamedTempFile;
-
 use crate::axum_tenants::{start, tenant, value};
 use crate::common::redis::{DURABLE, Site, VOLATILE};
-use crate::common::{Process, etcd, example, fails_with, get, post, postgres};
+use crate::common::{Reply, etcd, example, fails_with, get, post, postgres};
+
+fn number((status, body): Reply) -> u64 {
+    assert_eq!(status, 200, "{body}");
+    body.trim().parse().unwrap()
+}
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
-async fn redis_that_fails_the_check_serves_with_a_warning() {
-    for (settings, is_safe) in [(DURABLE, true), (VOLATILE, false)] {
-        let (site, log) = (Site::new(), NamedTempFile::new().unwrap());
-        let _server = site.start(settings).await;
-        let mut command = example("axum");
-        command.args(["--listen", "127.0.0.1:0", "--store", &site.url()]);
-        let (_process, url) = Process::listening(command.stderr(log.reopen().unwrap())).await;
-
-        assert_eq!(post(&url, "").await, value(site.run(&["GET", "timestamps"]).await));
-        assert_eq!(tenant(&url, "acme").await, value(1));
-        assert_eq!(site.run::<u64>(&["GET", "timestamps-tenant-acme"]).await, 1);
-        let log = fs::read_to_string(&log).unwrap();
-        assert_eq!(log.starts_with("warning: the store may not be safe"), !is_safe, "{log}");
+async fn stock_redis_needs_no_settings_and_repeats_nothing_after_a_flush() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    let mut last = [0, 0];
+    for _ in 0..2 {
+        let (_process, url) = start(&["--store", &site.url(), "--tenants", "acme"]).await;
+        let next = [post(&url, "").await, tenant(&url, "acme").await].map(number);
+        assert!(next[0] > last[0] && next[1] > last[1], "{next:?} after {last:?}");
+        assert_eq!(site.run::<u64>(&["GET", "timestamps-tenant-acme"]).await, next[1]);
+        site.run::<()>(&["FLUSHALL"]).await;
+        last = next;
     }
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
-async fn redis_user_who_may_only_count_is_enough() {
+async fn unsafe_server_stops_it_from_starting() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
-    site.run::<()>(&["ACL", "SETUSER", "app", "on", ">secret", "~*", "+incrby"]).await;
+    site.run::<()>(&["SET", "timestamps", "50"]).await;
+    fails_with(example("axum").args(["--store", &site.url()]), "appendonly").await;
+    assert_eq!(site.run::<u64>(&["GET", "timestamps"]).await, 50);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn redis_user_who_may_not_read_the_settings_is_enough() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    site.add_user("app on >secret ~* +@all -config -info").await;
     let store = format!("redis://app:secret@127.0.0.1:{}", site.port.number());
-    let (_process, url) = start(&["--store", &store]).await;
-    assert_eq!(post(&url, "").await.0, 200);
-    assert_eq!(tenant(&url, "acme").await, value(1));
+    let (_process, url) = start(&["--store", &store, "--tenants", "acme"]).await;
+    assert_eq!((post(&url, "").await.0, tenant(&url, "acme").await.0), (200, 200));
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn postgres_gets_a_row_for_a_tenant_but_must_have_the_main_one() {
+async fn postgres_counter_that_is_missing_or_lost_is_never_created() {
     let server = postgres::Server::new().await;
     fails_with(example("axum").args(["--store", &server.url()]), "no counter is named").await;
 
-    let flags = ["--store", &server.url(), "--counter", "orders"];
-    for expected in [1, 2] {
-        let (_process, url) = start(&flags).await;
-        assert_eq!(tenant(&url, "orders").await, value(expected));
-    }
-    let rows = server.sql("SELECT name, last FROM counters ORDER BY name").await;
-    assert_eq!(rows, "orders|0\norders-tenant-orders|2");
+    server.sql("INSERT INTO counters VALUES ('orders-tenant-acme', 6)").await;
+    let flags = ["--store", &server.url(), "--counter=orders", "--tenants=acme"];
+    let (_process, url) = start(&flags).await;
+    assert_eq!(tenant(&url, "acme").await, value(7));
+
+    server.sql("DELETE FROM counters WHERE name <> 'orders'").await;
+    let (_process, url) = start(&flags).await;
+    assert_eq!(tenant(&url, "acme").await, (502, "upstream request failed\n".into()));
+    assert_eq!(server.sql("SELECT name, last FROM counters").await, "orders|0");
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
-async fn postgres_user_who_may_only_count_serves_the_rows_that_exist() {
+async fn postgres_user_who_may_only_count_is_enough() {
     let server = postgres::Server::new().await;
     let limit = "ALTER ROLE app NOSUPERUSER; GRANT SELECT, UPDATE ON counters TO app;
                  INSERT INTO counters VALUES ('orders-tenant-acme', 6)";
     server.sql(limit).await;
     let store = postgres::app_url(server.port.number());
-    let (_process, url) = start(&["--store", &store, "--counter", "orders"]).await;
-    assert_eq!(post(&url, "").await.0, 200);
-    assert_eq!(tenant(&url, "acme").await, value(7));
-    assert_eq!(tenant(&url, "other").await, (502, "upstream request failed\n".into()));
+    let (_process, url) = start(&["--store", &store, "--counter=orders", "--tenants=acme"]).await;
+    assert_eq!((post(&url, "").await, tenant(&url, "acme").await), (value(1), value(7)));
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's etcd-server"]
-async fn etcd_serves_its_one_sequence_and_a_tenant_is_501() {
+async fn etcd_serves_its_one_sequence_and_refuses_tenants() {
+    // Build the example first, so that the build does not slow down the election.
     example("axum");
     let cluster = etcd::Cluster::start(1, &[]).await;
-    let (_process, url) = start(&["--store", &format!("etcd+{}", cluster.urls[0])]).await;
+    // Verification refuses the version of etcd that Debian has.
+    let store = format!("etcd+{}?assume_safe=true", cluster.urls[0]);
+    let (_process, url) = start(&["--store", &store]).await;
     assert_eq!(post(&url, "").await.0, 200);
-    let (status, body) = tenant(&url, "acme").await;
-    assert!(status == 501 && body.contains("only one sequence"), "{status} {body}");
+    fails_with(example("axum").args(["--store", &store, "--tenants=acme"]), "one sequence").await;
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
-async fn production_flags_stop_the_service_after_a_regression_and_keep_it_stopped() {
+async fn above_stops_the_service_after_a_regression_and_keeps_it_stopped() {
     let site = Site::new();
     let _server = site.start(DURABLE).await;
     site.run::<()>(&["SET", "timestamps", "50"]).await;
@@ -90,22 +100,10 @@ async fn production_flags_stop_the_service_after_a_regression_and_keep_it_stoppe
     assert_eq!(ready().await, 200);
     assert_eq!(site.run::<u64>(&["GET", "timestamps"]).await, 50, "nothing has taken a value");
 
-    // The service has had no reply yet, so only `observe` can detect this.
+    // The service has had no reply yet, so only `--above` can detect this.
     site.run::<()>(&["SET", "timestamps", "7"]).await;
     assert_eq!((post(&url, "").await.0, ready().await), (500, 503));
     for _ in 0..2 {
         fails_with(example("axum").args(flags), "the counter is at 8, but 50").await;
     }
-}
-
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn without_create_an_unknown_tenant_is_404_and_does_not_count() {
-    let server = postgres::Server::new().await;
-    server.sql("INSERT INTO counters VALUES ('orders-tenant-acme', 6)").await;
-    let flags = ["--store", &server.url(), "--counter=orders", "--no-create", "--max-tenants=1"];
-    let (_process, url) = start(&flags).await;
-    assert_eq!(tenant(&url, "other").await.0, 404);
-    assert_eq!(tenant(&url, "acme").await, value(7));
-    assert_eq!(server.sql("SELECT count(*) FROM counters").await, "2");
 }

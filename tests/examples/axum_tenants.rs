@@ -3,11 +3,10 @@ use std::sync::Arc;
 
 use axum::extract::Path;
 use axum::{Router, routing};
-use futures::future::join_all;
 use tempfile::tempdir;
 use tokio::sync::Notify;
 
-use crate::common::{Process, Reply, example, get, oracle, post, serve};
+use crate::common::{Process, Reply, example, fails_with, get, oracle, post, serve};
 
 pub async fn start(flags: &[&str]) -> (Process, String) {
     Process::listening(example("axum").args(["--listen", "127.0.0.1:0"]).args(flags)).await
@@ -24,7 +23,8 @@ pub fn value(value: u64) -> Reply {
 #[tokio::test]
 async fn each_tenant_has_a_sequence_of_its_own_and_none_has_the_main_one() {
     for flags in [&[][..], &["--store", "memory:"]] {
-        let (_process, url) = start(flags).await;
+        let (_process, url) =
+            start(&[flags, &["--tenants", "acme,Acme,timestamps"]].concat()).await;
         assert_eq!(post(&url, "").await, value(1));
         for (name, expected) in [("acme", 1), ("acme", 2), ("Acme", 1), ("timestamps", 1)] {
             assert_eq!(tenant(&url, name).await, value(expected), "{name}");
@@ -38,31 +38,19 @@ async fn each_tenant_has_a_sequence_of_its_own_and_none_has_the_main_one() {
 }
 
 #[tokio::test]
-async fn bad_name_is_400_and_does_not_count_as_a_tenant() {
-    let (_process, url) = start(&["--max-tenants", "1"]).await;
-    for name in [&*"a".repeat(65), "a.b", "..%2Fa", "a%20b", "a%00", "%C3%A9"] {
-        let (status, body) = tenant(&url, name).await;
-        assert!(status == 400 && body.contains("1 to 64"), "{name}: {status} {body}");
-    }
-    assert_eq!(tenant(&url, &"a".repeat(64)).await, value(1));
-}
-
-#[tokio::test]
-async fn tenants_beyond_the_limit_are_403_and_never_reach_the_store() {
+async fn unknown_tenant_is_404_and_never_reaches_the_store() {
     let state = tempdir().unwrap();
     let store = format!("timelock+{}", serve(oracle::app(state.path()).unwrap()).await);
-    let (_process, url) = start(&["--store", &store, "--max-tenants", "3"]).await;
-
-    let names: Vec<_> = (0..20).map(|n| format!("t{n}")).collect();
-    let replies = join_all(names.iter().map(|name| tenant(&url, name))).await;
-    assert_eq!(replies.iter().filter(|reply| **reply == value(1)).count(), 3, "{replies:?}");
-    let refused = (403, "no more tenants: the limit is 3\n".to_owned());
-    for (name, first) in names.iter().zip(replies) {
-        let expected = if first == value(1) { value(2) } else { refused.clone() };
-        assert_eq!(tenant(&url, name).await, expected);
+    let (_process, url) = start(&["--store", &store, "--tenants", "a"]).await;
+    for name in ["b", &"a".repeat(65), "a.b", "..%2Fa", "a%20b", "a%00", "%C3%A9"] {
+        assert_eq!(tenant(&url, name).await, (404, "no such tenant\n".into()), "{name}");
     }
+    assert_eq!(tenant(&url, "a").await, value(1));
     let bounds = fs::read_to_string(state.path().join("bounds.json")).unwrap();
-    assert_eq!(bounds.matches("timestamps-tenant-t").count(), 3, "{bounds}");
+    assert_eq!(bounds.matches("timestamps-tenant-").count(), 1, "{bounds}");
+
+    let bad_name = ["--store", &store, "--tenants", "a b"];
+    fails_with(example("axum").args(bad_name), "cannot serve the tenant \"a b\"").await;
 }
 
 /// An oracle that always grants 1, and never answers the tenant `slow`. The `Notify` fires when
@@ -83,7 +71,7 @@ async fn stuck_oracle() -> (String, Arc<Notify>) {
 
 #[tokio::test]
 async fn regression_closes_only_its_own_tenant() {
-    let (_process, url) = start(&["--store", &stuck_oracle().await.0]).await;
+    let (_process, url) = start(&["--store", &stuck_oracle().await.0, "--tenants", "a,b"]).await;
     for (name, status) in [("a", 200), ("a", 500), ("b", 200), ("a", 500)] {
         assert_eq!(tenant(&url, name).await.0, status, "{name}");
     }
@@ -93,7 +81,7 @@ async fn regression_closes_only_its_own_tenant() {
 #[tokio::test]
 async fn tenant_that_waits_too_long_is_504_and_too_many_callers_are_503() {
     let (store, asked) = stuck_oracle().await;
-    let flags = ["--store", &store, "--attempt-ms", "600000"];
+    let flags = ["--store", &store, "--attempt-ms", "600000", "--tenants", "slow,other"];
     let (_process, url) =
         start(&[&flags[..], &["--max-queued", "1", "--deadline-ms", "600000"]].concat()).await;
     let shed = async {
