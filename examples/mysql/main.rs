@@ -10,7 +10,7 @@
 //!
 //! # When the values are safe
 //!
-//! The values are safe on a single server that passes `check`.
+//! The values are safe on a single server. The store refuses one whose settings could lose a commit.
 //!
 //! **A failover is unsafe.** Replication is asynchronous, and semi-synchronous replication becomes
 //! asynchronous after its timeout without a warning. A promoted replica can therefore repeat values.
@@ -39,7 +39,7 @@ struct Args {
     /// The name of a row in the table `counters`
     #[arg(long, default_value = "timestamps")]
     counter: String,
-    /// Create the table and the row first; use this only once
+    /// First create the table, and the row at the value of --above; use this only once
     #[arg(long)]
     create: bool,
     /// The highest value that is already in use
@@ -50,10 +50,10 @@ struct Args {
 async fn run(args: Args) -> Result<()> {
     let store = store::Any::from_driver(MySql::new(&args.url, &args.counter)?);
     if args.create {
-        store.create().await?;
+        store.create_above(args.above).await?;
     }
     store.check_above(args.above).await?;
-    let clock = CoalesceLayer::new().close_on_regression(true).layer(store);
+    let clock = CoalesceLayer::new().layer(store);
 
     let values = try_join_all((0..100).map(|_| clock.fresh())).await?;
     println!("{} to {}; requests: {}", values[0], values[99], clock.stats().requests);

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, OptsBuilder};
+use mysql_async::{Conn, OptsBuilder, Row};
 use tempfile::{TempDir, tempdir};
 use tokio::process::Command;
 
@@ -59,6 +59,11 @@ impl Server {
         while !results.is_empty() {
             results.for_each(drop).await.unwrap();
         }
+    }
+
+    pub async fn has_rows(&self, query: &str) -> bool {
+        let mut connection = Conn::new(self.administrator()).await.unwrap();
+        connection.exec_first::<Row, _, _>(query, ()).await.unwrap().is_some()
     }
 
     async fn until_up(&mut self) {

@@ -10,6 +10,7 @@ use crate::common::checks::{PASSWORD, assert_fails, one, traffic};
 use crate::common::suite::{Abilities, behaves};
 use crate::common::{PATIENCE, Proxy, example, fails_with, prints, until};
 use crate::driver::MySql;
+use crate::driver::pool::select_if_enabled;
 use crate::mariadb::{Server, url};
 
 fn open(port: u16) -> Any {
@@ -102,7 +103,9 @@ async fn check_refuses_unsafe_settings_and_requests_refuse_bad_rows() {
     ] {
         server.sql(&format!("{prefix} {wrong}")).await;
         let store = open(port).timeout(PATIENCE).retry_for(Duration::ZERO);
+        assert_fails(one(&store).await, kind, cause);
         assert_fails(store.check().await, kind, cause);
+        assert_fails(store.sequence("missing").unwrap().check().await, kind, cause);
         server.sql(&format!("{prefix} {right}")).await;
         open(port).check().await.unwrap();
     }
@@ -131,6 +134,35 @@ async fn example_creates_checks_and_takes_values() {
     fails_with(example("mysql").arg(&url), "does not exist").await;
     assert_eq!(prints(example("mysql").args([&url, "--create"])).await, "1 to 100; requests: 1\n");
     fails_with(example("mysql").args([&url, "--above=101"]), "is at 100, but 101").await;
+}
+
+/// The words are those of MariaDB 12. The two server settings are enums on every version.
+#[tokio::test]
+#[ignore = "needs Debian's mariadb-server"]
+async fn read_only_is_recognised_as_a_number_or_as_a_word() {
+    let server = Server::start(&["--query-cache-type=OFF", "--delay-key-write=ON"]).await;
+    for on in ["1", "'ON'", "'NO_LOCK'", "'NO_LOCK_NO_ADMIN'", "@@delay_key_write"] {
+        assert!(server.has_rows(&select_if_enabled(on)).await, "{on}");
+    }
+    for off in ["0", "'OFF'", "@@query_cache_type"] {
+        assert!(!server.has_rows(&select_if_enabled(off)).await, "{off}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's mariadb-server"]
+async fn create_above_never_stores_a_lower_value() {
+    let server = Server::start(&[]).await;
+    let store = open(server.port.number());
+    store.create_above(Timestamp::new(50)).await.unwrap();
+    assert_eq!(one(&store).await.unwrap(), 51);
+
+    server.sql("ALTER TABLE shop.counters ADD CHECK (last >= 7)").await;
+    let store = store.sequence("new").unwrap();
+    for (value, next) in [(100, 101), (7, 102), (200, 201)] {
+        store.create_above(Timestamp::new(value)).await.unwrap();
+        assert_eq!(one(&store).await.unwrap(), next);
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The statements that implement `store::Driver`.
 
-mod pool;
+pub mod pool;
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,13 +26,13 @@ const CONDITIONS: [(&str, &str); 4] = [
     ("@@innodb_flush_log_at_trx_commit = 1", "set innodb_flush_log_at_trx_commit to 1"),
     ("NOT @@log_bin OR @@sync_binlog = 1", "set sync_binlog to 1"),
     (
-        "EXISTS (SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() \
-         AND table_name = 'counters' AND engine = 'InnoDB')",
+        "NOT EXISTS (SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() \
+         AND table_name = 'counters' AND NOT engine <=> 'InnoDB')",
         "change the engine of the table `counters` to InnoDB",
     ),
     (
-        "EXISTS (SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() \
-         AND table_name = 'counters' AND column_name = 'name' AND data_type = 'varbinary')",
+        "NOT EXISTS (SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() \
+         AND table_name = 'counters' AND column_name = 'name' AND data_type <> 'varbinary')",
         "change the type of the column `name` to VARBINARY(255)",
     ),
 ];
@@ -53,6 +53,30 @@ impl MySql {
     async fn select<R: FromRow>(&self, sql: String, params: Params) -> Result<Option<R>, Error> {
         let row = self.pool.run(sql, params).await?.row;
         row.map(from_row_opt).transpose().map_err(|error| Error::new(ErrorKind::BadCounter, error))
+    }
+
+    /// Makes the row at `value`. If the row exists, sets it to the expression `existing` instead.
+    async fn insert(&self, value: i64, existing: &str) -> Result<(), Error> {
+        let sql = format!(
+            "INSERT INTO counters (name, last) VALUES (?, ?) ON DUPLICATE KEY UPDATE last = {existing}"
+        );
+        match self.pool.run(&sql, (&self.name, value)).await {
+            // Only a missing table needs the permission to create one.
+            Err(error) if error.kind() == ErrorKind::NoCounter => {
+                self.pool.run(CREATE_TABLE, ()).await?;
+                self.pool.run(sql, (&self.name, value)).await.map(drop)
+            }
+            result => result.map(drop),
+        }
+    }
+
+    /// A reply does not distinguish a row that was already high enough from a missing row, or from
+    /// an update that a trigger undid.
+    async fn confirm_raise(&self, value: i64) -> Result<(), Error> {
+        if self.current().await? < value {
+            return Err(Error::new(ErrorKind::BadCounter, "the update did not raise the row"));
+        }
+        Ok(())
     }
 }
 
@@ -79,39 +103,37 @@ impl Driver for MySql {
         })
     }
 
+    /// The store also calls this to verify the server, and only `Unsafe` stops its requests. So the
+    /// conditions come first, where a missing row cannot hide them.
     async fn check(&self) -> Result<(), Error> {
-        self.current().await?;
-        // This needs the same permission as a request, and changes nothing.
-        self.pool.run("UPDATE counters SET last = last WHERE FALSE", ()).await?;
+        let mut fixes = Vec::new();
         for (condition, fix) in CONDITIONS {
             if self.select(format!("SELECT {condition}"), Params::Empty).await? != Some(true) {
-                return Err(Error::new(ErrorKind::Unsafe, fix));
+                fixes.push(fix);
             }
         }
-        Ok(())
+        if !fixes.is_empty() {
+            return Err(Error::new(ErrorKind::Unsafe, fixes.join("; ")));
+        }
+        self.current().await?;
+        // This needs the same permission as a request, and changes nothing.
+        self.pool.run("UPDATE counters SET last = last WHERE FALSE", ()).await.map(drop)
     }
 
     async fn create(&self) -> Result<(), Error> {
-        let insert =
-            "INSERT INTO counters (name, last) VALUES (?, 0) ON DUPLICATE KEY UPDATE last = last";
-        match self.pool.run(insert, (&self.name,)).await {
-            // Only a missing table needs the permission to create one.
-            Err(error) if error.kind() == ErrorKind::NoCounter => {
-                self.pool.run(CREATE_TABLE, ()).await?;
-                self.pool.run(insert, (&self.name,)).await.map(drop)
-            }
-            result => result.map(drop),
-        }
+        self.insert(0, "last").await
+    }
+
+    /// One statement, so that no client can see a new counter at zero.
+    async fn create_above(&self, value: i64) -> Result<(), Error> {
+        self.insert(value, "GREATEST(last, VALUES(last))").await?;
+        self.confirm_raise(value).await
     }
 
     async fn raise_to(&self, value: i64) -> Result<(), Error> {
         let raise = "UPDATE counters SET last = GREATEST(last, ?) WHERE name = ?";
         self.pool.run(raise, (value, &self.name)).await?;
-        // The reply does not distinguish a missing row from a row that was already high enough.
-        if self.current().await? < value {
-            return Err(Error::new(ErrorKind::BadCounter, "the update did not raise the row"));
-        }
-        Ok(())
+        self.confirm_raise(value).await
     }
 
     fn sequence(&self, name: &str) -> Result<Self, Error> {

@@ -110,7 +110,7 @@ struct Connection(Option<Conn>);
 impl Connection {
     async fn open(options: Opts) -> Result<Self, Error> {
         let mut connection = Self(Some(Conn::new(options).await.map_err(classify)?));
-        let reply = connection.run("SELECT 1 FROM DUAL WHERE @@read_only".into(), Params::Empty);
+        let reply = connection.run(select_if_enabled("@@read_only"), Params::Empty);
         if reply.await?.row.is_some() {
             let why = "the server is read-only, as a replica is; connect to the primary";
             return Err(Error::new(ErrorKind::Unavailable, why));
@@ -135,6 +135,14 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.0.take().and_then(|conn| conn.disconnect().now_or_never());
     }
+}
+
+/// Returns a query that has a row unless `setting` is off.
+///
+/// The setting is compared as text. MariaDB 12 reports `read_only` as a word such as `ON` or
+/// `NO_LOCK`, and every word is false as a number.
+pub fn select_if_enabled(setting: &str) -> String {
+    format!("SELECT 1 FROM DUAL WHERE CAST({setting} AS CHAR) NOT IN ('0', 'OFF')")
 }
 
 async fn limited<R>(work: impl Future<Output = Result<R, Error>>) -> Result<R, Error> {
