@@ -42,7 +42,9 @@ async fn store_prints_timestamps_from_etcd() {
     // Build the example first, so that the build does not slow down the election.
     example("store");
     let cluster = etcd::Cluster::start(3, &[]).await;
-    let output = prints(&mut store(&format!("etcd+{}", cluster.urls.join(",")), "commits")).await;
+    // Verification refuses the version of etcd that Debian has.
+    let url = format!("etcd+{}?assume_safe=true", cluster.urls.join(","));
+    let output = prints(&mut store(&url, "commits")).await;
     let numbers = output.split([' ', ';', '\n']).filter_map(|word| word.parse().ok());
     let [first, last, requests] = numbers.collect::<Vec<u64>>()[..] else { panic!("{output}") };
     assert_eq!((first % 10_000, last - first, requests), (0, 99, 1), "{output}");
@@ -72,6 +74,9 @@ async fn order_ids_have_a_type_of_their_own() {
 }
 
 #[tokio::test]
-async fn transport_written_by_hand_prints_its_timestamps() {
-    assert_eq!(prints(&mut example("transport")).await, FIRST_HUNDRED);
+async fn transport_written_by_hand_retries_once_for_the_whole_batch() {
+    let output = run(&mut example("transport")).await;
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), FIRST_HUNDRED, "{log}");
+    assert!(log.starts_with("retrying: ") && log.lines().count() == 1, "{log}");
 }
