@@ -45,8 +45,7 @@ pub async fn one(store: &impl Store) -> Result<u64, store::Error> {
 /// Returns two coalescers. The first allows one request in flight, and the second allows four.
 pub fn clients<S: Store>([first, second]: [S; 2]) -> [Coalesce; 2] {
     [(first, 1), (second, 4)].map(|(store, in_flight)| {
-        let layer = CoalesceLayer::new().close_on_regression(true);
-        layer.max_in_flight(in_flight.try_into().unwrap()).layer(store)
+        CoalesceLayer::new().max_in_flight(in_flight.try_into().unwrap()).layer(store)
     })
 }
 

@@ -1,39 +1,57 @@
-//! A name with several addresses. The examples run with a hosts file of their own, and try each
-//! server once.
+//! A name with several addresses. Each test runs itself again as a client, which has a hosts file
+//! of its own and tries each server once.
 
 use std::sync::mpsc;
 use std::time::Duration;
+use std::{env, fs, thread};
 
+use tempfile::NamedTempFile;
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
-use tower_coalesce::store::{ErrorKind, Redis};
+use tower_coalesce::store::{Any, ErrorKind, Redis};
 
 use crate::common::checks::{assert_fails, one};
 use crate::common::redis::{Site, VOLATILE};
-use crate::common::{DeadPort, etcd, example, fails_with, postgres, prints};
+use crate::common::{DeadPort, etcd, postgres, prints};
 
 const FIRST: &str = "127.0.0.2";
+/// Makes a test the client. Holds the store's URL.
+const CLIENT: &str = "COALESCE_TEST_CLIENT";
 
-/// Runs an example with a host name in place of 127.0.0.1 in `url`. The name resolves to `FIRST`,
-/// and then to 127.0.0.1.
-fn by_name(name: &'static str, url: &str, hosts: &tempfile::NamedTempFile) -> Command {
-    std::fs::write(hosts, format!("{FIRST} store.test\n127.0.0.1 store.test\n")).unwrap();
-    let mut command = example(name);
+/// Runs this test as a client, with a host name in place of 127.0.0.1 in `url`, and returns its
+/// output. The name resolves to `FIRST`, and then to 127.0.0.1.
+async fn call_by_name(url: &str) -> String {
+    let hosts = NamedTempFile::new().unwrap();
+    fs::write(&hosts, format!("{FIRST} store.test\n127.0.0.1 store.test\n")).unwrap();
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"]);
     command.env("LD_PRELOAD", "libnss_wrapper.so").env("NSS_WRAPPER_HOSTS", hosts.path());
-    command.arg(url.replace("127.0.0.1", "store.test"));
-    command
+    prints(command.env(CLIENT, url.replace("127.0.0.1", "store.test"))).await
+}
+
+async fn run_client(url: &str) {
+    match one(&Any::new(url, "orders").unwrap().retry_for(Duration::ZERO)).await {
+        Ok(value) => println!("value: {value}."),
+        Err(error) => println!("{:?}: {error:#}", error.kind()),
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs Debian's libnss-wrapper, redis-server and etcd-server"]
 async fn first_address_that_accepts_and_stays_silent_is_left() {
-    let (site, hosts) = (Site::new(), tempfile::NamedTempFile::new().unwrap());
+    if let Ok(url) = env::var(CLIENT) {
+        return run_client(&url).await;
+    }
+    let site = Site::new();
     let (_redis, cluster) = tokio::join!(site.start(VOLATILE), etcd::Cluster::start(1, &[]));
-    for (name, url) in [("redis", &site.url()), ("etcd", &cluster.urls[0])] {
-        let port: u16 = url.rsplit(':').next().unwrap().parse().unwrap();
+    let etcd_port = cluster.urls[0].rsplit(':').next().unwrap().parse().unwrap();
+    // Verification refuses the version of etcd that Debian has.
+    let etcd_url = format!("etcd+{}?assume_safe=true", cluster.urls[0]);
+    for (url, port) in [(site.url(), site.port.number()), (etcd_url, etcd_port)] {
         let silent = TcpListener::bind((FIRST, port)).await.unwrap();
-        assert!(prints(&mut by_name(name, url, &hosts)).await.starts_with("timestamps"));
+        let output = call_by_name(&url).await;
+        assert!(output.contains("value: "), "{output}");
         silent.into_std().unwrap().accept().expect("the first address was not tried");
     }
 }
@@ -41,8 +59,10 @@ async fn first_address_that_accepts_and_stays_silent_is_left() {
 #[tokio::test]
 #[ignore = "needs Debian's libnss-wrapper and postgresql"]
 async fn first_address_that_is_a_standby_is_left_and_named() {
-    let (mut primary, hosts) =
-        (postgres::Server::new().await, tempfile::NamedTempFile::new().unwrap());
+    if let Ok(url) = env::var(CLIENT) {
+        return run_client(&url).await;
+    }
+    let mut primary = postgres::Server::new().await;
     let standby = primary.synchronous_standby().await;
     let (port, standby_port) = (primary.port.number(), standby.port.number());
     let listener = TcpListener::bind((FIRST, port)).await.unwrap();
@@ -53,11 +73,14 @@ async fn first_address_that_is_a_standby_is_left_and_named() {
         }
     });
     let url = primary.url();
-    assert!(prints(&mut by_name("postgres", &url, &hosts)).await.starts_with("OrderId(1)"));
+    let output = call_by_name(&url).await;
+    assert!(output.contains("value: 1."), "{output}");
 
     primary.crash().await;
-    for cause in [format!("({FIRST}): request failed"), "(127.0.0.1): cannot connect".to_owned()] {
-        fails_with(&mut by_name("postgres", &url, &hosts), &cause).await;
+    let output = call_by_name(&url).await;
+    let standby_failed = format!("({FIRST}): request failed");
+    for part in ["Unavailable: ", &standby_failed, "(127.0.0.1): cannot connect"] {
+        assert!(output.contains(part), "{output}");
     }
 }
 
