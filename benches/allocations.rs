@@ -13,6 +13,15 @@ use tokio::task::yield_now;
 
 use common::contestants::{Client, Contestant, Job};
 
+const CONTESTANTS: [Contestant; 7] = [
+    Contestant::Layer,
+    Contestant::NoRegroup,
+    Contestant::Metrics,
+    Contestant::InFlight(4),
+    Contestant::Channel,
+    Contestant::BatchAintOne,
+    Contestant::Direct,
+];
 const CALLERS: [usize; 4] = [1, 64, 1_024, 16_384];
 const CALLS: u64 = 200_000;
 
@@ -52,7 +61,7 @@ impl Job for Allocations<'_> {
 fn main() {
     println!("| Allocations a call | {} |", CALLERS.map(|n| format!("{n} looping")).join(" | "));
     println!("|---|{}", "--:|".repeat(CALLERS.len()));
-    for contestant in Contestant::ALL {
+    for contestant in CONTESTANTS {
         let cells = CALLERS.map(|callers| {
             let runtime = Builder::new_current_thread().enable_all().build().unwrap();
             let _entered = runtime.enter();

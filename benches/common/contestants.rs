@@ -9,25 +9,23 @@ use tokio::sync::{mpsc, oneshot};
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_coalesce::{Coalesce, CoalesceLayer, Count, Range, Timestamp};
 
+use super::Upstream;
 use super::prometheus::Prometheus;
-use super::{Upstream, wake_self};
 
-// The layer's defaults, for everybody.
+/// The layer's default, for everybody.
 const MAX_BATCH: usize = 10_000;
-const MAX_QUEUED: usize = 40_000;
+/// More than any case has callers.
+const MAX_QUEUED: usize = 65_536;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contestant {
     Layer,
-    LayerFresh,
     NoRegroup,
     Metrics,
     InFlight(usize),
     Channel,
-    UnboundedChannel,
     BatchAintOne,
     Direct,
-    Floor,
 }
 
 pub trait Client: Clone + Send + Sync + 'static {
@@ -42,26 +40,11 @@ pub trait Job {
 }
 
 impl Contestant {
-    pub const ALL: [Self; 11] = [
-        Self::Layer,
-        Self::LayerFresh,
-        Self::NoRegroup,
-        Self::Metrics,
-        Self::InFlight(2),
-        Self::InFlight(4),
-        Self::Channel,
-        Self::UnboundedChannel,
-        Self::BatchAintOne,
-        Self::Direct,
-        Self::Floor,
-    ];
-
     /// Needs a runtime context.
     pub fn enter<J: Job>(self, upstream: impl Upstream, job: J) -> J::Output {
         let layer = CoalesceLayer::new();
         match self {
             Self::Layer => job.run(layer.layer(upstream)),
-            Self::LayerFresh => job.run(Fresh(layer.layer(upstream))),
             Self::NoRegroup => job.run(layer.regroup(false).layer(upstream)),
             Self::Metrics => {
                 let (prometheus, clock) =
@@ -83,16 +66,6 @@ impl Contestant {
                 });
                 job.run(sender)
             }
-            Self::UnboundedChannel => {
-                let (sender, mut receiver) = mpsc::unbounded_channel();
-                tokio::spawn(async move {
-                    let (mut upstream, mut batch) = (upstream, Vec::new());
-                    while receiver.recv_many(&mut batch, MAX_BATCH).await > 0 {
-                        serve(&mut upstream, &mut batch).await;
-                    }
-                });
-                job.run(sender)
-            }
             Self::BatchAintOne => {
                 let limits = Limits::builder()
                     .max_batch_size(MAX_BATCH)
@@ -106,7 +79,6 @@ impl Contestant {
                 job.run(Arc::new(batcher.build()))
             }
             Self::Direct => job.run(Direct(upstream)),
-            Self::Floor => job.run(Floor),
         }
     }
 }
@@ -115,15 +87,12 @@ impl fmt::Display for Contestant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Layer => "layer",
-            Self::LayerFresh => "layer, `fresh`",
             Self::NoRegroup => "layer, no regrouping",
             Self::Metrics => "layer, metrics",
             Self::InFlight(requests) => return write!(f, "layer, {requests} in flight"),
-            Self::Channel => "channel",
-            Self::UnboundedChannel => "unbounded channel",
+            Self::Channel => "channel worker",
             Self::BatchAintOne => "batch-aint-one",
             Self::Direct => "direct",
-            Self::Floor => "floor",
         })
     }
 }
@@ -131,15 +100,6 @@ impl fmt::Display for Contestant {
 impl Client for Coalesce {
     async fn get(&mut self) -> Timestamp {
         self.ready().await.unwrap().call(()).await.unwrap()
-    }
-}
-
-#[derive(Clone)]
-struct Fresh(Coalesce);
-
-impl Client for Fresh {
-    async fn get(&mut self) -> Timestamp {
-        self.0.fresh().await.unwrap()
     }
 }
 
@@ -171,14 +131,6 @@ impl Client for mpsc::Sender<Reply> {
         if let Err(TrySendError::Full(reply)) = self.try_send(reply) {
             self.send(reply).await.unwrap();
         }
-        answer.await.unwrap().unwrap()
-    }
-}
-
-impl Client for mpsc::UnboundedSender<Reply> {
-    async fn get(&mut self) -> Timestamp {
-        let (reply, answer) = oneshot::channel();
-        self.send(reply).unwrap();
         answer.await.unwrap().unwrap()
     }
 }
@@ -219,16 +171,5 @@ impl<S: Upstream> Processor for Direct<S> {
 impl<S: Upstream> Client for Arc<Batcher<Direct<S>>> {
     async fn get(&mut self) -> Timestamp {
         self.add((), ()).await.unwrap()
-    }
-}
-
-/// What the scheduler alone costs: one wake-up a call, and no value.
-#[derive(Clone)]
-struct Floor;
-
-impl Client for Floor {
-    async fn get(&mut self) -> Timestamp {
-        wake_self().await;
-        Timestamp::new(0)
     }
 }

@@ -3,10 +3,8 @@
 pub mod contestants;
 mod prometheus;
 
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Poll;
 
 use tower::{BoxError, Service, service_fn};
 use tower_coalesce::{Count, Range, Timestamp};
@@ -38,17 +36,4 @@ where
             Ok(Range::starting_at(Timestamp::new(first), count)?)
         }
     })
-}
-
-/// Goes to the back of the run queue. Tokio's `yield_now` also waits for that queue to drain.
-pub async fn wake_self() {
-    let mut woken = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut woken, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

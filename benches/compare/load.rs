@@ -1,7 +1,9 @@
 //! The calls of a trial, and when its window opens and closes.
 
+use std::future::poll_fn;
 use std::hint::black_box;
 use std::sync::Arc;
+use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,25 +13,22 @@ use tokio::task::{JoinHandle, yield_now};
 
 use crate::case::{Case, Load, Mode, Store};
 use crate::common::contestants::Client;
-use crate::common::wake_self;
 use crate::meter::Meter;
 
-const WARM_UP: Duration = Duration::from_millis(10);
-const WINDOW: Duration = Duration::from_millis(40);
-/// The warm-up and the window of the end-to-end case, whose clients must connect and call slowly.
-const AXUM: (Duration, Duration) = (Duration::from_millis(250), Duration::from_millis(500));
-/// With looping callers, each of the two grows until one of them has made this many calls.
+const WARM_UP: Duration = Duration::from_millis(25);
+/// The clients of the end-to-end case must connect first.
+const AXUM_WARM_UP: Duration = Duration::from_millis(250);
+/// With looping callers, the warm-up and the window each grow until one caller has made this many calls.
 const WARM_UP_LAPS: u64 = 3;
 const WINDOW_LAPS: u64 = 8;
 /// The limit on each phase. On an overloaded runtime, the laps could take seconds.
 const LONGEST_PHASE: Duration = Duration::from_millis(250);
-/// With arrivals, the window is long enough to expect this many.
-const FEWEST_ARRIVALS: u32 = 100;
 const BUSY_TASKS: usize = 32;
 const BUSY_SLICE: Duration = Duration::from_micros(5);
 
 pub struct Driver {
     pub case: Case,
+    pub window: Duration,
     pub seed: u64,
     pub runtime: Handle,
     pub meter: Arc<Meter>,
@@ -45,31 +44,31 @@ impl Driver {
     }
 
     fn looping(&self, client: impl Client, callers: usize) -> Vec<JoinHandle<u64>> {
-        let setting = self.case.setting;
+        let Case { store, mode, .. } = self.case;
         // Reading the clock costs as much as a call, so only a sample of calls is timed.
-        let stride = if setting.store == Store::Yield { 61 } else { callers.div_ceil(64).min(61) };
+        let is_in_memory = matches!(store, Store::Wake | Store::Yield);
+        let stride = if is_in_memory { 61 } else { callers.div_ceil(64).min(61) };
         let caller = |index| {
             let (client, meter) = (client.clone(), self.meter.clone());
-            self.runtime.spawn(call_in_a_loop(client, meter, setting.mode, index, stride))
+            self.runtime.spawn(call_in_a_loop(client, meter, index, stride))
         };
         // On a busy runtime, thousands of callers would take seconds just to start. So they start
         // first, and the upstream answers none of them until the unrelated tasks are running.
-        self.meter.pause_upstream(setting.mode == Mode::Busy);
+        self.meter.pause_upstream(mode == Mode::Busy);
         // The first caller starts last, so that all are under way once it has done its laps.
         let tasks = (0..callers).rev().map(caller).collect();
-        if setting.mode == Mode::Busy {
+        if mode == Mode::Busy {
             self.wait_for_spawned_tasks();
             self.start_unrelated_tasks();
             self.wait_for_spawned_tasks();
             self.meter.pause_upstream(false);
         }
-        let (warm_up, window) = if setting.mode == Mode::Axum { AXUM } else { (WARM_UP, WINDOW) };
-        self.wait(warm_up, WARM_UP_LAPS);
+        self.wait(if mode == Mode::Axum { AXUM_WARM_UP } else { WARM_UP }, WARM_UP_LAPS);
         self.meter.announce_edge();
         while !self.meter.is_open() {
             thread::sleep(Duration::from_millis(1));
         }
-        self.wait(window, WINDOW_LAPS);
+        self.wait(self.window, WINDOW_LAPS);
         self.meter.announce_edge();
         tasks
     }
@@ -88,9 +87,6 @@ impl Driver {
     }
 
     fn arrivals(&self, client: impl Client, rate: u32) -> JoinHandle<u64> {
-        if self.case.setting.mode == Mode::Busy {
-            self.start_unrelated_tasks();
-        }
         let (arrive, arrivals) = mpsc::unbounded_channel();
         let task = self.runtime.spawn(accept(client, self.meter.clone(), arrivals));
 
@@ -105,9 +101,7 @@ impl Driver {
                 due += gap.mul_f64(-(1.0 - random.f64()).ln());
             }
         };
-        // Longer round trips need longer trials.
-        let scale = if self.case.setting.store == Store::FarRedis { 5 } else { 1 };
-        for time in [WARM_UP * scale, (WINDOW * scale).max(gap * FEWEST_ARRIVALS)] {
+        for time in [WARM_UP * 2, self.window] {
             offer_for(time);
             self.meter.announce_edge();
             self.meter.mark_edge();
@@ -118,13 +112,10 @@ impl Driver {
     }
 
     fn start_unrelated_tasks(&self) {
-        // Arrivals are still answered after the window, so the other tasks must keep running for
-        // them.
-        let stops = matches!(self.case.load, Load::Looping(_));
         for n in 0..BUSY_TASKS {
             let meter = self.meter.clone();
             self.runtime.spawn(async move {
-                while !(stops && meter.is_closed()) {
+                while !meter.is_closed() {
                     spin(BUSY_SLICE);
                     meter.count_other_poll();
                     // Half are always runnable, and half use Tokio's politer yield.
@@ -133,6 +124,19 @@ impl Driver {
             });
         }
     }
+}
+
+/// Goes to the back of the run queue. Tokio's `yield_now` also waits for that queue to drain.
+pub async fn wake_self() {
+    let mut woken = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut woken, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Keeps the thread busy for `time`.
@@ -144,7 +148,6 @@ pub fn spin(time: Duration) {
 async fn call_in_a_loop(
     mut client: impl Client,
     meter: Arc<Meter>,
-    mode: Mode,
     index: usize,
     stride: usize,
 ) -> u64 {
@@ -152,9 +155,6 @@ async fn call_in_a_loop(
     while !meter.is_closed() {
         let start = (until_sample == 0).then(Instant::now);
         until_sample = until_sample.checked_sub(1).unwrap_or(stride - 1);
-        if mode == Mode::Cloning {
-            client = client.clone();
-        }
         black_box(client.get().await);
         if index == 0 {
             meter.count_lap();

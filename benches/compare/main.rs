@@ -1,4 +1,9 @@
 //! Times the layer beside its alternatives. `docs/performance.md` has the method and the results.
+//!
+//! ```text
+//! cargo bench --bench compare
+//! cargo bench --bench compare -- "defaults|overhead" quiet --rounds 41
+//! ```
 
 mod case;
 mod chart;
@@ -11,76 +16,92 @@ mod meter;
 mod proxy;
 mod report;
 mod results;
-mod schedule;
+mod sections;
 mod servers;
 mod spread;
-mod targets;
 mod trial;
 mod web;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 
-use case::{Case, Store};
-use common::contestants::Contestant;
+use case::Case;
+use report::Layout;
 use results::Results;
+use sections::Section;
 use servers::Servers;
 
 #[derive(Parser)]
 struct Args {
-    /// Run only the cases whose name holds all of these, such as "1 ms|Redis" "2 workers" busy
+    /// Run only the cases whose section and name hold all of these, such as "defaults|web" quiet.
+    /// The sections are defaults, overhead, looping, losses, web, latency and metrics
     filters: Vec<String>,
-    /// Give each case exactly this many rounds [default: as many as its spread needs]
+    /// Give each case exactly this many rounds [default: as many as fit in its time]
     #[arg(long)]
     rounds: Option<NonZeroUsize>,
-    /// Stop adding rounds for the cases with a wide spread after this long
-    #[arg(long, default_value = "500", conflicts_with = "rounds")]
-    seconds: u64,
-    /// Run only the layer and the channel worker
-    #[arg(long)]
-    duel: bool,
     /// Passed by Cargo
     #[arg(long, hide = true)]
     bench: bool,
 }
 
 impl Args {
-    fn selects(&self, case: Case) -> bool {
-        let name = case.to_string();
-        self.filters.iter().all(|filter| filter.split('|').any(|part| name.contains(part)))
+    fn selects(&self, section: &Section) -> Vec<Case> {
+        let matches = |case: &Case| {
+            let name = format!("{}: {case}", section.name);
+            self.filters.iter().all(|filter| filter.split('|').any(|part| name.contains(part)))
+        };
+        section.cases.iter().copied().filter(matches).collect()
     }
+}
 
-    fn enters(&self, who: Contestant) -> bool {
-        !self.duel || matches!(who, Contestant::Layer | Contestant::Channel)
+/// Plays rounds until the next one would exceed the case's time. The ratios play no part in that.
+fn measure(section: &Section, case: Case, servers: &Servers, args: &Args) -> Results {
+    let (mut results, start) = (Results::new(case, section.contestants), Instant::now());
+    loop {
+        let seed = results.rounds() as u64;
+        // Shuffle, so that no contestant always runs after the same other contestant.
+        fastrand::Rng::with_seed(seed).shuffle(&mut results.trials);
+        for (who, trials) in &mut results.trials {
+            trials.push(trial::run(case, *who, servers, section.window, seed));
+        }
+        let is_done = match args.rounds {
+            Some(rounds) => results.rounds() == rounds.get(),
+            None => start.elapsed() + start.elapsed() / results.rounds() as u32 > section.time,
+        };
+        if is_done {
+            return results;
+        }
     }
 }
 
 fn main() -> Result<()> {
-    let args = Args::parse();
+    let (args, start) = (Args::parse(), Instant::now());
     if !args.bench {
         println!("this is a benchmark: run it with `cargo bench`");
         return Ok(());
     }
-    let servers = Servers::start()?;
-    let mut cases = Case::all();
-    cases.retain(|&case| args.selects(case));
-    if !servers.has_redis() {
-        println!("`redis-server` is not installed, so the Redis cases are left out");
-        cases.retain(|case| !matches!(case.setting.store, Store::Redis | Store::FarRedis));
-    }
-    ensure!(!cases.is_empty(), "no case matches {:?}", args.filters);
+    let mut plan: Vec<_> = sections::ALL.iter().map(|it| (it, args.selects(it))).collect();
+    plan.retain(|(_, cases)| !cases.is_empty());
+    ensure!(!plan.is_empty(), "no case matches {:?}", args.filters);
 
-    let mut all: Vec<_> =
-        cases.into_iter().map(|case| Results::new(case, |who| args.enters(who))).collect();
-    let start = Instant::now();
-    match args.rounds {
-        Some(rounds) => schedule::evenly(&mut all, &servers, |_| rounds.get()),
-        None => schedule::by_spread(&mut all, &servers, Duration::from_secs(args.seconds)),
+    let servers = Servers::start()?;
+    for (section, cases) in plan {
+        report::print_head(section);
+        let mut all = Vec::new();
+        for case in cases {
+            let results = measure(section, case, &servers, &args);
+            report::print_rows(section, &results);
+            all.push(results);
+        }
+        if section.layout == Layout::Ratios {
+            let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
+            chart::draw(&path, section.contestants, &all)?;
+        }
     }
-    report::print(&all, !args.filters.is_empty(), start.elapsed());
-    chart::draw(Path::new(env!("CARGO_TARGET_TMPDIR")), &all)
+    println!("\nMeasured in {:.0?}.", start.elapsed());
+    Ok(())
 }

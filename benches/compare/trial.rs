@@ -12,27 +12,30 @@ use tower::ServiceExt;
 use crate::case::{Case, Mode, Store};
 use crate::common::contestants::{Client, Contestant, Job};
 use crate::common::{Upstream, counter};
-use crate::load::Driver;
+use crate::load::{Driver, wake_self};
 use crate::meter::{Figures, Meter};
 use crate::servers::Servers;
 use crate::web::Serve;
 
-pub fn run(case: Case, who: Contestant, servers: &Servers, seed: u64) -> Figures {
-    let runtime = runtime(case.setting.threads);
+pub fn run(case: Case, who: Contestant, servers: &Servers, window: Duration, seed: u64) -> Figures {
+    let runtime = runtime(case.threads);
     let _entered = runtime.enter();
     let meter = Arc::new(Meter::new());
-    let driver = Driver { case, seed, runtime: runtime.handle().clone(), meter };
+    let driver = Driver { case, window, seed, runtime: runtime.handle().clone(), meter };
     let trial = Trial { runtime: &runtime, driver };
 
-    let sleep = || tokio::time::sleep(Duration::from_millis(1));
-    match case.setting.store {
-        Store::Redis if case.setting.mode == Mode::Axum => trial.serve(who, servers.redis(false)),
+    match case.store {
+        // Metering this upstream would cost more than the upstream does, and dilute the ratio.
+        Store::Wake => who.enter(counter(wake_self), trial),
         Store::Yield => trial.enter(who, counter(yield_now)),
-        Store::Sleep => trial.enter(who, counter(sleep)),
         Store::Http => trial.enter(who, servers.http()),
-        store @ (Store::Redis | Store::FarRedis) => {
-            trial.enter(who, servers.redis(store == Store::FarRedis))
+        Store::Redis if case.mode == Mode::Axum => trial.serve(who, servers.redis()),
+        Store::Redis => trial.enter(who, servers.redis()),
+        Store::FarRedis => trial.enter(who, servers.far_redis()),
+        Store::StockRedis if who == Contestant::Channel => {
+            trial.enter(who, runtime.block_on(servers.bare_incrby()))
         }
+        Store::StockRedis => trial.enter(who, servers.default_store()),
     }
 }
 
@@ -51,25 +54,23 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn enter(self, who: Contestant, upstream: impl Upstream) -> Figures {
-        who.enter(self.metered(who, upstream), self)
+        who.enter(self.metered(upstream), self)
     }
 
     /// Runs the contestant inside an axum service, whose clients have a thread of their own.
     fn serve(self, who: Contestant, upstream: impl Upstream) -> Figures {
-        let connection = who.enter(self.metered(who, upstream), Serve);
+        let connection = who.enter(self.metered(upstream), Serve);
         let clients = runtime(1);
         let driver = Driver { runtime: clients.handle().clone(), ..self.driver };
         Trial { runtime: &clients, driver }.run(connection)
     }
 
     /// Makes the upstream count its requests, and pause when the meter says so.
-    fn metered<U: Upstream>(&self, who: Contestant, upstream: U) -> impl Upstream + use<U> {
-        // Counting would slow direct calls to an upstream that costs nothing.
-        let counts = who != Contestant::Direct || self.driver.case.setting.store != Store::Yield;
-        let meter = counts.then(|| self.driver.meter.clone());
+    fn metered<U: Upstream>(&self, upstream: U) -> impl Upstream + use<U> {
+        let meter = self.driver.meter.clone();
         upstream.map_future(move |reply| {
-            meter.iter().for_each(|meter| meter.count_request());
-            let paused = meter.as_ref().filter(|meter| meter.is_upstream_paused()).cloned();
+            meter.count_request();
+            let paused = meter.is_upstream_paused().then(|| meter.clone());
             async move {
                 while paused.as_ref().is_some_and(|meter| meter.is_upstream_paused()) {
                     yield_now().await;

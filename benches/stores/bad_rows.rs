@@ -15,7 +15,7 @@ use crate::report::Row;
 
 const HEALTHY: usize = 1_000;
 const FAILING: usize = 100;
-const WINDOW: Duration = Duration::from_millis(300);
+const WINDOW: Duration = Duration::from_millis(240);
 
 pub async fn run(rounds: usize) -> Result<Vec<Row>> {
     let server = Server::new().await;

@@ -46,7 +46,7 @@ pub async fn run() -> Result<Row> {
 
 /// Returns the p50 and the p99 when each store has a looping caller for each of its tenants.
 async fn percentiles(server: &Server, first_tenant: fn(usize) -> usize) -> Result<[Duration; 2]> {
-    let (layer, start) = (CoalesceLayer::new().close_on_regression(true), Instant::now() + WARM_UP);
+    let (layer, start) = (CoalesceLayer::new(), Instant::now() + WARM_UP);
     let mut callers = JoinSet::new();
     for first in (0..STORES).map(first_tenant) {
         let store = server.store();

@@ -44,6 +44,12 @@ impl Duel {
         format!("{}: {ours:.0} a second against {theirs:.0}", self.ratio())
     }
 
+    /// The ratio of the calls in all rounds together.
+    #[allow(dead_code, reason = "the tracker's benchmark shares this file")]
+    pub fn total_ratio(&self) -> f64 {
+        self.0.iter().map(|it| it.0).sum::<f64>() / self.0.iter().map(|it| it.1).sum::<f64>()
+    }
+
     fn ratio(&self) -> Spread {
         Spread::of(self.0.iter().map(|(ours, theirs)| ours / theirs))
     }

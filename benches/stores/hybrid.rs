@@ -11,20 +11,24 @@ use crate::duel;
 use crate::looping::rate;
 use crate::report::Row;
 
-const CALLERS: usize = 1_024;
-const WINDOW: Duration = Duration::from_millis(400);
+const WINDOW: Duration = Duration::from_millis(240);
 
-pub async fn run(name: &str, url: &str, rounds: usize) -> Result<Row> {
-    let callers = async |counter, is_hybrid| {
-        let store = Any::new(url, counter)?.hybrid(is_hybrid)?;
-        store.create().await?;
-        anyhow::Ok(vec![CoalesceLayer::new().close_on_regression(true).layer(store); CALLERS])
-    };
-    let (hybrid, plain) = (callers("hybrid", true).await?, callers("plain", false).await?);
+pub async fn run(store: &str, url: &str, callers: usize, rounds: usize) -> Result<Row> {
+    // Once the counter is hybrid, its clients need no settings.
+    let hybrid = Any::new(url, "hybrid")?;
+    let converting = hybrid.clone().hybrid(true)?;
+    converting.create().await?;
+    CoalesceLayer::new().layer(converting).fresh().await?;
+    // A Redis that keeps no log is unsafe for a plain counter.
+    let plain = Any::new(url, "plain")?.hybrid(false)?.assume_safe(true);
+    plain.create().await?;
+
+    let [hybrid, plain] = [hybrid, plain].map(|it| vec![CoalesceLayer::new().layer(it); callers]);
     let duel = duel::play(
         rounds,
         async || Ok(rate(hybrid.clone(), WINDOW).await?),
         async || Ok(rate(plain.clone(), WINDOW).await?),
     );
-    Ok(duel.await?.row(format!("Hybrid on {name}, {CALLERS} callers"), 0.8, "plain"))
+    let case = format!("A hybrid counter on {store}, callers: {callers}");
+    Ok(duel.await?.row(case, 0.85, "a plain counter"))
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! cargo bench --features sqlite --bench stores
-//! cargo bench --bench stores -- lookup
+//! cargo bench --bench stores -- hybrid verification-redis --rounds 41
 //! ```
 //!
 //! A ratio is the median over rounds in which the two sides take turns, with its 95% confidence
@@ -20,8 +20,8 @@ mod report;
 mod spread;
 #[cfg(feature = "sqlite")]
 mod sqlite;
-mod tables;
 mod tenants;
+mod verification;
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
@@ -29,7 +29,7 @@ mod common;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use common::{postgres, redis};
@@ -37,10 +37,10 @@ use report::Row;
 
 #[derive(Parser)]
 struct Args {
-    /// The cases to run [default: all]
-    cases: Vec<Case>,
+    /// Run only the cases whose name holds one of these, such as `redis` or `hybrid-postgres`
+    filters: Vec<String>,
     /// Rounds for each ratio
-    #[arg(long, default_value = "21")]
+    #[arg(long, default_value = "13")]
     rounds: NonZeroUsize,
     /// Passed by Cargo
     #[arg(long, hide = true)]
@@ -53,17 +53,23 @@ enum Case {
     TenantsRedis,
     Contention,
     BadRows,
-    Tables,
     Lookup,
     HybridPostgres,
     HybridRedis,
+    VerificationPostgres,
+    VerificationRedis,
     FenceRedis,
     Sqlite,
 }
 
+impl Case {
+    fn name(self) -> String {
+        self.to_possible_value().expect("no case is skipped").get_name().to_owned()
+    }
+}
+
 /// Each case has a server to itself.
-async fn run(case: Case, args: &Args) -> Result<Vec<Row>> {
-    let rounds = args.rounds.get();
+async fn run(case: Case, rounds: usize) -> Result<Vec<Row>> {
     Ok(match case {
         Case::TenantsPostgres => {
             let server = postgres::Server::new().await;
@@ -90,16 +96,38 @@ async fn run(case: Case, args: &Args) -> Result<Vec<Row>> {
         }
         Case::Contention => vec![contention::run().await?],
         Case::BadRows => bad_rows::run(rounds).await?,
-        Case::Tables => vec![tables::run().await?],
         Case::Lookup => vec![lookup::run(64, rounds).await?, lookup::run(1_024, rounds).await?],
         Case::HybridPostgres => {
             let server = postgres::Server::new().await;
-            vec![hybrid::run("PostgreSQL", &server.url(), rounds).await?]
+            vec![hybrid::run("PostgreSQL", &server.url(), 1_024, rounds).await?]
         }
         Case::HybridRedis => {
             let site = redis::Site::new();
             let _server = site.start(redis::VOLATILE).await;
-            vec![hybrid::run("Redis", &site.url(), rounds).await?]
+            let mut rows = Vec::new();
+            for callers in [1, 64, 1_024] {
+                rows.push(hybrid::run("Redis", &site.url(), callers, rounds).await?);
+            }
+            rows
+        }
+        Case::VerificationPostgres => {
+            let mut server = postgres::Server::new().await;
+            let connections = 5 * verification::STORES;
+            server.sql(&format!("ALTER SYSTEM SET max_connections = {connections}")).await;
+            server.crash().await;
+            server.start().await;
+            vec![
+                verification::steady_load("PostgreSQL", &server.url(), rounds).await?,
+                verification::rare_calls("PostgreSQL", &server.url()).await?,
+            ]
+        }
+        Case::VerificationRedis => {
+            let site = redis::Site::new();
+            let _server = site.start(redis::VOLATILE).await;
+            vec![
+                verification::steady_load("Redis", &site.url(), rounds).await?,
+                verification::rare_calls("Redis", &site.url()).await?,
+            ]
         }
         Case::FenceRedis => fence::run(rounds).await?,
         #[cfg(feature = "sqlite")]
@@ -119,9 +147,17 @@ async fn main() -> Result<()> {
         println!("this is a benchmark: run it with `cargo bench`");
         return Ok(());
     }
+    let all = Case::value_variants();
+    let names: Vec<_> = all.iter().map(|case| case.name()).collect();
+    for filter in &args.filters {
+        let is_known = names.iter().any(|name| name.contains(filter));
+        ensure!(is_known, "no case matches {filter:?}; the cases are {}", names.join(", "));
+    }
     println!("{}", report::HEAD);
-    for &case in if args.cases.is_empty() { Case::value_variants() } else { &args.cases } {
-        run(case, &args).await?.iter().for_each(|row| println!("{row}"));
+    for (&case, name) in all.iter().zip(&names) {
+        if args.filters.is_empty() || args.filters.iter().any(|filter| name.contains(filter)) {
+            run(case, args.rounds.get()).await?.iter().for_each(|row| println!("{row}"));
+        }
     }
     println!("\n{} rounds for each ratio; {:.0?} in all", args.rounds, start.elapsed());
     Ok(())

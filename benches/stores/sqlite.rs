@@ -18,7 +18,7 @@ const WINDOW: Duration = Duration::from_millis(400);
 pub async fn run(rounds: usize) -> Result<Row> {
     let directory = tempfile::tempdir()?;
     let store = Sqlite::new(directory.path().join("counters.db"), "unused")?;
-    let layer = CoalesceLayer::new().close_on_regression(true);
+    let layer = CoalesceLayer::new();
     let callers = try_join_all((0..SEQUENCES).map(async |number| {
         let sequence = store.sequence(&format!("tenant-{number}"))?;
         sequence.create().await?;

@@ -44,7 +44,7 @@ impl Case {
 
     /// `store` must connect through `proxy`. `distance` is only for the report.
     pub async fn measure(&self, store: Any, proxy: &Proxy, distance: Duration) -> Result<Row> {
-        let layer = CoalesceLayer::new().close_on_regression(true);
+        let layer = CoalesceLayer::new();
         let tenants = Sequences::new(move |name: String| {
             ready(store.sequence(&name).map(|store| layer.layer(store)))
         });
