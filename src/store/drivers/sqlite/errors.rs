@@ -47,7 +47,8 @@ impl From<rusqlite::Error> for Failure {
             // These have no error codes of their own.
             _ if error.to_string().starts_with("no such table: counters") => (
                 Permanent(NoCounter),
-                "the file has no table `counters`; check the path, or call `create` to make it",
+                "the file has no table `counters`; check the path. If the counter ever existed, use \
+                 `create_above` with a value above every value in use; `create` makes it at zero",
             ),
             _ if error.to_string().starts_with("no such column")
                 || error.to_string().starts_with("table counters has no column") =>

@@ -19,8 +19,8 @@ pub(super) fn inspect(path: &Path, may_create: bool) -> Result<bool, Failure> {
         Err(error) => match error.kind() {
             io::ErrorKind::NotFound if !may_create => fail(
                 ErrorKind::NoCounter,
-                "the file does not exist; check the path. `create` makes it, with the counter \
-                 at zero, so follow that with `raise_to` if the counter ever existed",
+                "the file does not exist; check the path. If the counter ever existed, use \
+                 `create_above` with a value above every value in use; `create` makes it at zero",
             ),
             io::ErrorKind::NotFound if path.parent().is_some_and(Path::is_dir) => return Ok(false),
             io::ErrorKind::NotFound => fail(ErrorKind::Config, "its directory does not exist"),

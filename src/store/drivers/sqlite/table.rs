@@ -165,8 +165,8 @@ impl Table<'_> {
         let mut rows = self.select.query([name])?;
         let Some(row) = rows.next()? else {
             let what = format!(
-                "no counter is named {name:?}; `create` makes one at zero, so follow it with \
-                 `raise_to` if the counter ever existed"
+                "no counter is named {name:?}; if it ever existed, use `create_above` with a value \
+                 above every value in use; `create` makes it at zero"
             );
             return Err(Failure::counter(ErrorKind::NoCounter, what));
         };
