@@ -11,7 +11,7 @@ use tower_coalesce::store::ErrorKind;
 use crate::client::{Client, DIED, flushing_in, killed_at, paused_at, serve_if_client};
 use crate::common::checks::{assert_fails, one};
 use crate::common::{PATIENCE, Traffic, until};
-use crate::support::{File, in_own_process, store_threads};
+use crate::support::{File, descriptors, in_own_process, store_threads};
 
 async fn each_kind_of_file() -> [File; 3] {
     [File::created().await, File::of_application("delete").await, File::of_application("wal").await]
@@ -149,6 +149,21 @@ async fn one_thread_serves_all_clones_and_ends_with_the_last() {
             assert!(one(&clone).now_or_never().is_none());
         }
         until("the thread ends", async || store_threads() == 0).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn stores_that_end_together_close_the_file() {
+    in_own_process(&[], async || {
+        let file = File::created().await;
+        for _ in 0..5 {
+            let stores = [(); 8].map(|()| file.store());
+            try_join_all(stores.iter().map(one)).await.unwrap();
+            drop(stores);
+            until("the threads end", async || store_threads() == 0).await;
+            assert_eq!(descriptors(&file), 0);
+        }
     })
     .await;
 }

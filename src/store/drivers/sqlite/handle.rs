@@ -26,7 +26,7 @@ const LOCKS_DIRECTORY: bool = cfg!(all(unix, not(any(target_os = "linux", target
 const NEEDS_LOCK: bool = cfg!(unix);
 
 /// Handles that no store uses, and that could not be closed yet. The next store on the same file
-/// reuses one, and the next store on any file tries to close the others.
+/// reuses one, and any store that opens or closes a file tries to close the others.
 static PARKED: Mutex<Vec<Arc<Handle>>> = Mutex::new(Vec::new());
 /// Closing the handle of a file that has a log opens that log for a moment, so it is put off until
 /// this many handles are parked.
@@ -73,8 +73,13 @@ impl Handle {
 
     /// Closes the file, now or later.
     pub(super) fn release(self: Arc<Self>) {
+        // Stores that end together would otherwise find each other's locks, and all stay parked.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _alone = ONE_AT_A_TIME.lock();
+        let mut handles = mem::take(&mut *parked());
+        handles.push(self);
         // The process may be about to exit, and would then leave a log that was opened here.
-        self.close_or_park(false);
+        handles.into_iter().for_each(|handle| handle.close_or_park(false));
     }
 
     fn close_or_park(self: Arc<Self>, may_open_log: bool) {
