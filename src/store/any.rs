@@ -88,6 +88,7 @@ impl Any {
             ("memory", "") if rest.chars().all(|c| c == '/') => {
                 return super::Memory::new().sequence(name).map(Self::from);
             }
+            ("memory", "") => &format!("`memory:` takes no path or parameter; {SCHEMES}"),
             ("redis" | "rediss" | "valkey" | "valkeys" | "unix" | "sentinel", _) => {
                 with_feature!("redis", super::Redis::new(url, name))
             }

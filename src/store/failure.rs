@@ -13,6 +13,9 @@ use tower::timeout::error::Elapsed;
 use super::error::{Error, ErrorKind, Source};
 use crate::util::unwind::{Panic, contain};
 
+const CLIENT_CERTIFICATE: &str = "the server needs a client certificate that it trusts; present one \
+    with `Tls::identity_pem`, or on PostgreSQL with `sslcert` and `sslkey`";
+
 /// An [`Error`] that does not name its store and server yet.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
@@ -87,13 +90,19 @@ impl Failure {
     /// certificate that either side rejected.
     pub(crate) fn connection(what: &'static str, source: impl Into<BoxError>) -> Self {
         let source = source.into();
-        let fault = match io_cause(&*source).filter(|e| e.kind() == io::ErrorKind::InvalidData) {
-            // A TLS alert means that the server rejected this client.
-            Some(error) if error.to_string().contains("alert") => Fault::Refused(ErrorKind::Denied),
-            Some(_) => Fault::Refused(ErrorKind::Config),
-            None => Fault::Disconnected,
+        let refusal = io_cause(&*source).filter(|e| e.kind() == io::ErrorKind::InvalidData);
+        let Some(text) = refusal.map(ToString::to_string) else {
+            return Self::new(Fault::Disconnected, what).because(source);
         };
-        Self::new(fault, what).because(source)
+        // A TLS alert means that the server rejected this client.
+        let (kind, what) = match text.split_once("alert: ") {
+            Some((_, alert)) if alert.contains("Certificate") || alert.contains("UnknownCA") => {
+                (ErrorKind::Denied, CLIENT_CERTIFICATE)
+            }
+            Some(_) => (ErrorKind::Denied, what),
+            None => (ErrorKind::Config, what),
+        };
+        Self::new(Fault::Refused(kind), what).because(source)
     }
 
     /// Sets the source error.

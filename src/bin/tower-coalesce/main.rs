@@ -17,7 +17,7 @@ use anyhow::Result;
 use args::Command;
 
 /// The stores advise methods, where an operator needs a subcommand, a flag or a parameter.
-const ADVICE: [(&str, &str); 12] = [
+const ADVICE: [(&str, &str); 13] = [
     ("call `", "run `"),
     ("`create_above`", "`raise --new`"),
     ("`raise_to`", "`raise`"),
@@ -30,6 +30,7 @@ const ADVICE: [(&str, &str); 12] = [
     ("use `token`", "set COALESCE_TOKEN"),
     (", or use `Tls::root_pem`", ""),
     (", or use `password_with`", ""),
+    ("with `Tls::identity_pem`, or on", "on"),
 ];
 
 #[tokio::main]

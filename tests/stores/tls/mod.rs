@@ -60,8 +60,10 @@ async fn redis_with_a_password_and_a_client_certificate() {
     // A clone with other certificates does not borrow the connection.
     let connected = at("localhost", files.presenting("client"));
     one(&connected).await.unwrap();
-    let error = one(&connected.tls(files.trusting("ca"))).await.unwrap_err();
-    assert!(format!("{error:#}").contains("CertificateRequired"), "{error:#}");
+    for tls in [files.trusting("ca"), files.presenting("stranger")] {
+        let result = one(&connected.clone().tls(tls)).await;
+        assert_fails(result, ErrorKind::Denied, "present one with `Tls::identity_pem`");
+    }
 
     site.run::<()>(&["CONFIG", "SET", "tls-auth-clients", "no"]).await;
     let with_platform_roots = |file| {
@@ -140,7 +142,7 @@ async fn etcd_with_a_login_and_a_client_certificate() {
     assert_verifies(&files, &files.presenting("nameless"), at).await;
     fails_at_once(&at("localhost", files.presenting("client")), "CommonName").await;
     let anonymous = at("localhost", files.trusting("ca")).retry_for(Duration::ZERO);
-    assert_fails(one(&anonymous).await, ErrorKind::Denied, "Certificate");
+    assert_fails(one(&anonymous).await, ErrorKind::Denied, "needs a client certificate");
 }
 
 #[tokio::test]

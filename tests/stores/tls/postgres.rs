@@ -176,3 +176,19 @@ async fn sslsni_decides_whether_the_handshake_names_the_server() {
         assert_eq!(name.as_deref(), expected);
     }
 }
+
+#[tokio::test]
+async fn failed_handshake_is_not_followed_by_plain_text() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("postgres://app:{PASSWORD}@{}", listener.local_addr().unwrap());
+    let store = Postgres::new(&url, "orders").unwrap().timeout(PATIENCE).retry_for(Duration::ZERO);
+    // A second connection would be refused, which is another kind of error.
+    let serve_once = async move {
+        let (mut client, _) = listener.accept().await.unwrap();
+        client.read_exact(&mut [0; 8]).await.unwrap();
+        client.write_all(b"S and then no TLS").await.unwrap();
+        client
+    };
+    let (_client, result) = tokio::join!(serve_once, one(&store));
+    assert_fails(result, ErrorKind::Config, "use plain text with sslmode=disable");
+}

@@ -15,7 +15,7 @@ use tokio_postgres::{CancelToken, Client};
 
 use super::errors::refused_login;
 use super::url::Config;
-use crate::store::failure::Failure;
+use crate::store::failure::{Failure, io_cause};
 use crate::store::remote::net::tls::{POSTGRES_PROTOCOL, Tls};
 use crate::store::remote::net::{Address, Stream};
 use crate::store::settings::ConnectionSettings;
@@ -66,11 +66,14 @@ pub(super) async fn log_in(
         Ok((client, driver)) => return Ok((client, driver, route)),
         Err(error) => error,
     };
+    let chose_tls =
+        login.get_ssl_mode() == SslMode::Prefer && route.offers_tls.load(Ordering::Relaxed);
+    if chose_tls && io_cause(&error).is_some_and(|it| it.kind() == io::ErrorKind::InvalidData) {
+        let what = "TLS failed; fix it on the server, or use plain text with sslmode=disable";
+        return Err(Failure::connection(what, error));
+    }
     // Also as in libpq: `pg_hba.conf` may admit this user only without TLS.
-    if login.get_ssl_mode() == SslMode::Prefer
-        && route.offers_tls.load(Ordering::Relaxed)
-        && error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-    {
+    if chose_tls && error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) {
         login.ssl_mode(SslMode::Disable);
         match login.connect_raw(route.dial().await?, route.clone()).await {
             Ok((client, driver)) => return Ok((client, driver, route)),
