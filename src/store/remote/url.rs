@@ -140,10 +140,11 @@ pub(crate) fn starts_with_pair(text: &str) -> bool {
 
 /// Detects `host:1/db&password=a@b`, in which the `@` is part of a password and `b` is not a host.
 fn is_server_with_parameters(credentials: &str) -> bool {
-    credentials.split_once(['/', '?', '&', ';']).is_some_and(|(server, rest)| {
-        server.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok())
-            && (rest.contains("password") || holds_secret(rest))
-    })
+    credentials.contains("password=")
+        || credentials.split_once(['/', '?', '&', ';']).is_some_and(|(server, rest)| {
+            server.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok())
+                && (rest.contains("password") || rest.contains("token") || holds_secret(rest))
+        })
 }
 
 pub(crate) fn decode(text: &str) -> Result<String, Failure> {

@@ -137,7 +137,8 @@ async fn etcd_with_a_login_and_a_client_certificate() {
     cluster.require_login().await;
     let at = |host: &str, tls| {
         let etcd = Etcd::new([format!("https://{host}:{}", port.number())], "clock").unwrap();
-        etcd.tls(tls).login("root", PASSWORD).timeout(PATIENCE)
+        // Debian's etcd is a version that the store refuses.
+        etcd.assume_safe(true).tls(tls).login("root", PASSWORD).timeout(PATIENCE)
     };
     assert_verifies(&files, &files.presenting("nameless"), at).await;
     fails_at_once(&at("localhost", files.presenting("client")), "CommonName").await;

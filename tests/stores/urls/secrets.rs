@@ -160,6 +160,8 @@ fn password_in_the_wrong_place_is_refused_with_the_right_form() {
         ("unix:///r.sock&pass=hunter2", "unix:///PATH[?db="),
         ("redis://u:1?abc=hunter2@a", "percent-encode a password"),
         ("redis://a:1/0&password=x@hunter2", "start its parameters with ?NAME="),
+        ("redis://a:1timeout=5&password=x@hunter2", "start its parameters with ?NAME="),
+        ("redis://a:1/0?token@x?hunter2", "start its parameters with ?NAME="),
         ("redis://u%3Ahunter2%40a", "a host or a port is not valid"),
         ("redis://a?protocol=3;pass=hunter2", "`protocol` must be 2 or 3"),
     ] {
