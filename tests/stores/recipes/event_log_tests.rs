@@ -2,90 +2,234 @@
 
 include!("event_log.rs");
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::env;
+use std::process::Stdio;
+use std::time::Duration;
 
-use futures::future::join_all;
+use tokio::process::Command;
+use tokio::time::sleep;
 use tower::Layer;
 use tower_coalesce::CoalesceLayer;
+use tower_coalesce::store::{Memory, Postgres};
 
 use crate::common::postgres::Server;
-use crate::common::{PATIENCE, until};
+use crate::common::{PATIENCE, Process, until};
 
-/// The event `slow` cannot be inserted while the advisory lock 7 is held.
-const SCHEMA: &str = "CREATE TABLE events (ts bigint PRIMARY KEY, body text);
-    CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS
-        'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
-    CREATE TRIGGER hold BEFORE INSERT ON events FOR EACH ROW WHEN (NEW.body = 'slow')
-        EXECUTE FUNCTION hold()";
+const PAGE: i64 = 7;
 
-async fn start() -> Server {
+/// The test and its writers tell each other of their progress through `signals`.
+async fn start() -> (Server, PgPool) {
     let server = Server::new().await;
-    server.sql(SCHEMA).await;
-    server
+    server.sql("CREATE TABLE events (ts bigint PRIMARY KEY, body text NOT NULL)").await;
+    server.sql("CREATE TABLE signals (name text PRIMARY KEY, ts bigint NOT NULL)").await;
+    let db = PgPool::connect(&server.url()).await.unwrap();
+    (server, db)
 }
 
-/// A connection and a coalescer, as a separate process would have them.
-async fn process(server: &Server) -> (Client, Coalesce<i64>) {
-    let (db, driver) = tokio_postgres::connect(&server.url(), tokio_postgres::NoTls).await.unwrap();
-    tokio::spawn(driver);
-    (db, CoalesceLayer::new().layer(server.store().timeout(PATIENCE).values::<i64>()))
+fn clock(url: &str) -> Coalesce<i64> {
+    CoalesceLayer::new().layer(Postgres::new(url, "orders").unwrap().timeout(PATIENCE).values())
 }
 
-async fn until_waiting(server: &Server, sessions: &str) {
-    let waiting = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted";
-    until("sessions wait for a lock", async || server.sql(waiting).await == sessions).await;
+async fn signal(db: &PgPool, name: &str, ts: i64) {
+    let insert = sqlx::query("INSERT INTO signals VALUES ($1, $2)");
+    insert.bind(name).bind(ts).execute(db).await.unwrap();
 }
 
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn reader_waits_for_a_slow_writer_that_a_plain_query_would_skip() {
-    let server = start().await;
-    let ((mut slow, clock), (mut fast, _)) = (process(&server).await, process(&server).await);
-    let (reader, reader_clock) = process(&server).await;
-    fast.batch_execute("SELECT pg_advisory_lock(7)").await.unwrap();
-
-    let overtake = async {
-        until_waiting(&server, "1").await;
-        append(&mut fast, &clock, "fast").await.unwrap();
-        assert_eq!(server.sql("SELECT ts, body FROM events WHERE ts > 0").await, "2|fast");
-        let release = async {
-            until_waiting(&server, "2").await;
-            fast.batch_execute("SELECT pg_advisory_unlock(7)").await.unwrap();
-        };
-        tokio::join!(read(&reader, &reader_clock, 0), release).0.unwrap()
-    };
-    let (appended, (events, cursor)) = tokio::join!(append(&mut slow, &clock, "slow"), overtake);
-    appended.unwrap();
-    assert_eq!(Vec::from_iter(events.iter().map(|row| row.get::<_, &str>(1))), ["slow", "fast"]);
-    assert_eq!(cursor, 3);
+async fn signalled(db: &PgPool, name: &str) -> Option<i64> {
+    let select = sqlx::query_scalar("SELECT ts FROM signals WHERE name = $1");
+    select.bind(name).fetch_optional(db).await.unwrap()
 }
 
-#[tokio::test]
-#[ignore = "needs Debian's postgresql"]
-async fn reader_gets_every_event_of_concurrent_writers_in_order() {
-    let (server, is_done) = (start().await, Cell::new(false));
-    let write = async |_| {
-        let (mut db, clock) = process(&server).await;
-        for _ in 0..125 {
-            append(&mut db, &clock, "event").await.unwrap();
+async fn until_signalled(db: &PgPool, name: &str) -> i64 {
+    until(name, async || signalled(db, name).await.is_some()).await;
+    signalled(db, name).await.unwrap()
+}
+
+/// The values of the committed events after `cursor`, with no regard for running writers.
+async fn committed(db: &PgPool, cursor: i64) -> Vec<i64> {
+    let select = sqlx::query_scalar("SELECT ts FROM events WHERE ts > $1 ORDER BY ts");
+    select.bind(cursor).fetch_all(db).await.unwrap()
+}
+
+/// Runs the test of several processes again, as the writer `name`.
+fn spawn_writer(server: &Server, name: &str) -> Process {
+    let (_, module) = module_path!().split_once("::").unwrap();
+    let test = format!("{module}::reader_skips_no_event_and_blocks_no_writer");
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args([&test, "--exact", "--ignored", "--nocapture"]).stdout(Stdio::null());
+    Process::start(command.env("LOG_WRITER", name).env("LOG_URL", server.url()))
+}
+
+/// The writers `slow` and `doomed` keep one transaction open. Any other commits until the end.
+async fn write(name: &str, url: &str) {
+    let (db, clock) = (PgPool::connect(url).await.unwrap(), clock(url));
+    let mut random = fastrand::Rng::with_seed(name.bytes().map(u64::from).sum());
+    while signalled(&db, "end").await.is_none() {
+        let mut transaction = db.begin().await.unwrap();
+        let ts = append(&mut transaction, &clock, name).await.unwrap();
+        if matches!(name, "slow" | "doomed") {
+            signal(&db, name, ts).await;
+            sleep(Duration::from_secs(3)).await;
+            until_signalled(&db, &format!("{name} may commit")).await;
+            return transaction.commit().await.unwrap();
         }
-    };
-    let write_all = async {
-        join_all((0..8).map(write)).await;
-        is_done.set(true);
-    };
-    let read_all = async {
-        let ((db, clock), mut seen, mut cursor) = (process(&server).await, Vec::new(), 0);
+        sleep(Duration::from_millis(random.u64(..10))).await;
+        transaction.commit().await.unwrap();
+    }
+}
+
+fn cursor(seen: &RefCell<Vec<i64>>) -> i64 {
+    seen.borrow().last().copied().unwrap_or(0)
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn reader_skips_no_event_and_blocks_no_writer() {
+    if let (Ok(name), Ok(url)) = (env::var("LOG_WRITER"), env::var("LOG_URL")) {
+        return write(&name, &url).await;
+    }
+    let (server, db) = start().await;
+    for setting in ["log_lock_waits = on", "deadlock_timeout = '1ms'"] {
+        server.sql(&format!("ALTER DATABASE postgres SET {setting}")).await;
+    }
+    let (clock, safe, plain) = (clock(&server.url()), RefCell::default(), RefCell::default());
+
+    let readers = async {
         loop {
-            let is_last = is_done.get();
-            let (events, next) = read(&db, &clock, cursor).await.unwrap();
-            seen.extend(events.iter().map(|row| row.get::<_, i64>(0)));
-            cursor = next;
-            if is_last {
-                return seen;
+            let page = read(&db, &clock, cursor(&safe), PAGE).await.unwrap();
+            assert!(page.len() <= PAGE as usize);
+            safe.borrow_mut().extend(page.iter().map(|(ts, _)| ts));
+            let rows = committed(&db, cursor(&plain)).await;
+            plain.borrow_mut().extend(rows);
+            if page.is_empty() {
+                sleep(Duration::from_millis(2)).await;
             }
         }
     };
-    let ((), seen) = tokio::join!(write_all, read_all);
-    assert!(seen.len() == 1000 && seen.is_sorted(), "{} events", seen.len());
+    let scenario = async {
+        let steady = ["a", "b", "c"].map(|name| spawn_writer(&server, name));
+        let until_all_have_written_after = async |ts: i64| {
+            let busy = format!(
+                "SELECT body FROM events WHERE ts > {ts} GROUP BY 1 HAVING count(*) > 20 ORDER BY 1"
+            );
+            until("all have written", async || server.sql(&busy).await == "a\nb\nc").await;
+        };
+        until_all_have_written_after(0).await;
+        let slow = spawn_writer(&server, "slow");
+        let slow_ts = until_signalled(&db, "slow").await;
+        let doomed = spawn_writer(&server, "doomed");
+        let doomed_ts = until_signalled(&db, "doomed").await;
+
+        // The other writers go on while both transactions are open and the reader polls.
+        until_all_have_written_after(doomed_ts).await;
+        until("the plain reader is past both", async || cursor(&plain) > doomed_ts).await;
+        assert!(cursor(&safe) < slow_ts);
+
+        signal(&db, "slow may commit", 0).await;
+        assert!(slow.ended().await.success());
+        until("the slow event is read", async || cursor(&safe) >= slow_ts).await;
+        assert!(cursor(&safe) < doomed_ts);
+
+        doomed.kill().await;
+        let killed_at = clock.fresh().await.unwrap();
+        until("the reader goes on", async || cursor(&safe) > killed_at).await;
+
+        signal(&db, "end", 0).await;
+        for writer in steady {
+            assert!(writer.ended().await.success());
+        }
+        let all = committed(&db, 0).await;
+        let is_done = |seen| Some(&cursor(seen)) == all.last();
+        until("both have read to the end", async || is_done(&safe) && is_done(&plain)).await;
+        assert_eq!(*safe.borrow(), all);
+        assert!(all.contains(&slow_ts) && !all.contains(&doomed_ts));
+        assert!(!plain.borrow().contains(&slow_ts), "the plain reader skipped nothing");
+    };
+    tokio::select! {
+        () = readers => {}
+        () = scenario => {}
+    }
+    assert!(!server.log().contains("advisory lock"), "a writer waited:\n{}", server.log());
+}
+
+/// A coalescer whose next value is `last + 1`.
+fn clock_after(last: i64) -> Coalesce<i64> {
+    let memory = Memory::new().values();
+    memory.set(last);
+    CoalesceLayer::new().layer(memory)
+}
+
+async fn commit(db: &PgPool, clock: &Coalesce<i64>) -> i64 {
+    let mut transaction = db.begin().await.unwrap();
+    let ts = append(&mut transaction, clock, "").await.unwrap();
+    transaction.commit().await.unwrap();
+    ts
+}
+
+async fn readable(db: &PgPool, clock: &Coalesce<i64>, cursor: i64) -> Vec<i64> {
+    read(db, clock, cursor, 1000).await.unwrap().into_iter().map(|(ts, _)| ts).collect()
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn other_advisory_locks_hold_up_neither_writer_nor_reader() {
+    let (server, db) = start().await;
+    let others = "SELECT pg_advisory_lock(n), pg_advisory_lock(7, n), pg_advisory_lock_shared(-n),
+        pg_advisory_lock((1001::bigint << 32) + n), pg_advisory_lock((1002::bigint << 32) + n)
+        FROM generate_series(0, 9) AS n";
+    let _others = server.hold(others).await;
+    server.sql("CREATE DATABASE other").await;
+    let other = (*db.connect_options()).clone().database("other");
+    let other = PgPool::connect_with(other).await.unwrap();
+    let mut same_log_elsewhere = other.begin().await.unwrap();
+    sqlx::query(PIN).bind(LOG).bind(0_i64).execute(&mut *same_log_elsewhere).await.unwrap();
+
+    let clock = clock_after(0);
+    let ts = tokio::time::timeout(PATIENCE, commit(&db, &clock)).await.expect("the writer waits");
+    assert_eq!(readable(&db, &clock, 0).await, [ts]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn reader_stops_at_the_oldest_writer_whatever_the_size_of_the_values() {
+    let (_server, db) = start().await;
+    // The values cross the sign bit of a pin's lower half, and carry into its upper half.
+    for last in [0, (1 << 31) - 4, (1 << 32) - 4, (1 << 59) + (1 << 31), i64::MAX - 100] {
+        let clock = clock_after(last);
+        let before = commit(&db, &clock).await;
+        let mut old = db.begin().await.unwrap();
+        let old_ts = append(&mut old, &clock, "").await.unwrap();
+        let between = commit(&db, &clock).await;
+        assert_eq!(readable(&db, &clock, last).await, [before]);
+
+        let mut new = db.begin().await.unwrap();
+        append(&mut new, &clock, "").await.unwrap();
+        let after = commit(&db, &clock).await;
+        assert_eq!(readable(&db, &clock, before).await, [0; 0]);
+        old.commit().await.unwrap();
+        assert_eq!(readable(&db, &clock, before).await, [old_ts, between]);
+        new.rollback().await.unwrap();
+        assert_eq!(readable(&db, &clock, between).await, [after]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn transaction_pins_once_and_again_after_a_rollback_to_a_savepoint() {
+    let ((server, db), clock) = (start().await, clock_after(0));
+    let locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'";
+    let mut connection = db.acquire().await.unwrap();
+    for _ in 0..2 {
+        let mut transaction = sqlx::Connection::begin(&mut *connection).await.unwrap();
+        let mut savepoint = sqlx::Connection::begin(&mut *transaction).await.unwrap();
+        append(&mut savepoint, &clock, "").await.unwrap();
+        savepoint.rollback().await.unwrap();
+        assert_eq!(server.sql(locks).await, "0");
+        for _ in 0..10 {
+            append(&mut transaction, &clock, "").await.unwrap();
+        }
+        assert_eq!(server.sql(locks).await, "2");
+        transaction.commit().await.unwrap();
+    }
 }
