@@ -8,6 +8,7 @@ mod history;
 mod listed;
 mod permit;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use self::history::History;
@@ -26,6 +27,8 @@ pub(crate) struct Verdict {
     pub(crate) unsafe_for_all: Vec<String>,
     /// Why the server can lose writes, so that a plain counter is not safe.
     pub(crate) loses_writes: Vec<String>,
+    /// The same for single tables, by the setting `table` of the stores that use them.
+    pub(crate) loses_table: HashMap<Option<Arc<str>>, String>,
     pub(crate) replication: Replication,
     /// How far the server's clock is from this machine's, from [`hybrid::skew`]. Zero if a fence
     /// makes the clock irrelevant.
@@ -97,7 +100,7 @@ impl Verifier {
             }
             None => Box::pin(self.0.get_or_create(at, |it| it.is_valid(), rule)).await?,
         };
-        Permit::new(ruling)
+        Permit::new(ruling, at.table.clone())
     }
 
     /// Makes the next request run the server tests again.

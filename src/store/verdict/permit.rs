@@ -74,13 +74,6 @@ impl Ruling {
         if self.has_refused.load(Relaxed) { REFUSAL_VALID_FOR } else { VALID_FOR }
     }
 
-    fn against(&self, kind: Kind) -> &[String] {
-        match kind {
-            Kind::Plain => &self.against_plain,
-            Kind::Hybrid => &self.against_hybrid,
-        }
-    }
-
     /// An old verdict may predate a fix, so the attempt is repeated with a new verdict.
     fn refuse(&self, mut failure: Failure) -> Failure {
         if !self.has_refused.swap(true, Relaxed) && !self.is_valid() {
@@ -93,31 +86,34 @@ impl Ruling {
 /// Proves that a server has passed its tests, for at least one kind of counter or with the reasons
 /// why not.
 #[derive(Clone)]
-pub(crate) struct Permit(Option<Arc<Ruling>>);
+pub(crate) struct Permit {
+    ruling: Option<Arc<Ruling>>,
+    table: Option<Arc<str>>,
+}
 
 /// Values that may be given out.
 pub(crate) struct Grant(Block);
 
 impl Permit {
-    pub(super) fn new(ruling: Arc<Ruling>) -> Result<Self, Failure> {
+    pub(super) fn new(ruling: Arc<Ruling>, table: Option<Arc<str>>) -> Result<Self, Failure> {
         match &ruling.refusal {
             Some(refusal) => Err(ruling.refuse(refusal.clone().followed_by(ASSUME_SAFE))),
-            None => Ok(Self(Some(ruling))),
+            None => Ok(Self { ruling: Some(ruling), table }),
         }
     }
 
     /// Allows everything. It is for `assume_safe`, and for a store that has no server tests.
     pub(crate) fn untested() -> Self {
-        Self(None)
+        Self { ruling: None, table: None }
     }
 
     /// Returns what the tests found, unless they were skipped.
     pub(crate) fn verdict(&self) -> Option<&Verdict> {
-        self.0.as_ref().map(|ruling| &ruling.verdict)
+        self.ruling.as_ref().map(|ruling| &ruling.verdict)
     }
 
     pub(crate) fn allows(&self, kind: Kind) -> bool {
-        self.0.as_ref().is_none_or(|ruling| ruling.against(kind).is_empty())
+        self.against(kind).next().is_none()
     }
 
     /// Fails with everything that is wrong, and every way out, unless `kind` is allowed.
@@ -148,15 +144,25 @@ impl Permit {
     pub(crate) fn grant(&self, kind: Kind, block: Block) -> Result<Grant, Failure> {
         self.require(kind)?;
         let is_first = |it: &&Arc<Ruling>| !it.has_granted_plain.swap(true, Relaxed);
-        if let Some(ruling) = self.0.as_ref().filter(|_| kind == Kind::Plain).filter(is_first) {
+        if let Some(ruling) = self.ruling.as_ref().filter(|_| kind == Kind::Plain).filter(is_first)
+        {
             ruling.history.note_plain_values(&ruling.verdict);
         }
         Ok(Grant(block))
     }
 
+    fn against(&self, kind: Kind) -> impl Iterator<Item = &String> {
+        self.ruling.iter().flat_map(move |it| match kind {
+            Kind::Plain => it.against_plain.iter().chain(it.verdict.loses_table.get(&self.table)),
+            Kind::Hybrid => it.against_hybrid.iter().chain(None),
+        })
+    }
+
     fn require_with(&self, kind: Kind, context: &str, way: Option<&str>) -> Result<(), Failure> {
-        let Some(ruling) = self.0.as_ref().filter(|_| !self.allows(kind)) else { return Ok(()) };
-        let problems = ruling.against(kind).iter().map(String::as_str);
+        let Some(ruling) = self.ruling.as_ref().filter(|_| !self.allows(kind)) else {
+            return Ok(());
+        };
+        let problems = self.against(kind).map(String::as_str);
         let parts: Vec<_> = problems.chain(way).chain([ASSUME_SAFE]).collect();
         let what = format!("values could repeat: {context}{}", parts.join("; "));
         Err(ruling.refuse(Failure::counter(ErrorKind::Unsafe, what)))

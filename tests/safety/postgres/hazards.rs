@@ -131,7 +131,7 @@ impl Rig for Servers {
             Hazard::WrongClock => {
                 until_standbys(primary, 1).await;
                 primary.set_clock_ahead("1 hour").await;
-                &["clock", "standby"]
+                &["clock", "replica"]
             }
             Hazard::SecondPrimary => {
                 self.second_address.retarget(self.other.as_ref().unwrap().port.number());

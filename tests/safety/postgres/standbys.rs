@@ -78,7 +78,7 @@ async fn promoted_standby_is_refused(route: Route) {
     standby.promote().await;
     address.retarget(standby.port.number());
     for client in [&idle, &busy] {
-        client.is_refused(&["standby", "hybrid"]).await;
+        client.is_refused(&["may lack writes", "hybrid"]).await;
     }
 
     // A hybrid counter needs none of the lost writes.
@@ -97,7 +97,7 @@ async fn restart_is_refused_after_the_standby_has_gone() {
     client.stays_served().await;
 
     primary.restart().await;
-    client.is_refused(&["standby"]).await;
+    client.is_refused(&["may lack writes"]).await;
     client.peer(&url(&primary)).is_served().await;
 }
 

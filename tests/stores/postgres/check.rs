@@ -36,7 +36,7 @@ async fn unlogged_table_is_unsafe_for_a_plain_counter() {
     server.sql("CHECKPOINT").await;
     server.crash().await;
     server.start().await;
-    assert_fails(one(&store).await, ErrorKind::NoCounter, "call `raise_to` after `create`");
+    assert_fails(one(&store).await, ErrorKind::NoCounter, "call `create_above`");
     server.sql("ALTER TABLE counters SET LOGGED; INSERT INTO counters VALUES ('orders', 0)").await;
     store.check().await.unwrap();
 }

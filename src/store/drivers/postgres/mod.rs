@@ -1,10 +1,14 @@
 //! The PostgreSQL store.
 //!
-//! `row` and `check` turn each operation into requests. The `pool` of a server passes them to its
-//! `scheduler`, which decides what is sent together, and `wire` sends the resulting statements.
+//! Imports go one way: `url`, `sql` and `scheduler`, then `connection`, then `wire` and `pool`, and
+//! then the operations in `row`, `verify` and `check`. `database` offers those to the store.
+//!
+//! The `pool` of a server passes each request to its `scheduler`, which decides what is sent
+//! together, and `wire` sends the resulting statements.
 
 mod check;
 mod connection;
+mod database;
 mod errors;
 mod login;
 mod pool;
@@ -12,13 +16,14 @@ mod row;
 mod scheduler;
 mod sql;
 mod url;
+mod verify;
 mod wire;
 
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use self::row::Database;
+use self::database::Database;
 use self::sql::Table;
 use crate::Timestamp;
 use crate::store::error::Error;
@@ -51,30 +56,34 @@ const STORE: &str = "PostgreSQL";
 /// `timeout` restarts whenever the server answers any statement, so a request does not time out just
 /// because the pool is busy.
 ///
-/// # When the values are safe
+/// # What the store refuses
 ///
-/// A plain counter is safe as long as the server loses no commit:
+/// The store verifies the server before its first request, about every 10 s while it is in use, and
+/// whenever the server changes, even behind a pooler. Requests fail with
+/// [`Unsafe`](crate::store::ErrorKind::Unsafe) in these cases:
 ///
-/// - `fsync` is on, and the table is not `UNLOGGED`.
-/// - Only a synchronous standby is ever promoted.
-/// - Nobody lowers the row or restores an older copy of it.
-///
-/// With an asynchronous standby, use a [`hybrid`](Self::hybrid) counter. Each request turns on
-/// `synchronous_commit` for its own transaction. An attempt fails if its wait for the standby is
-/// cancelled.
-///
-/// # What `check` refuses
-///
-/// `check` makes a request and rolls it back, so it fails whenever a request would fail. It also
-/// refuses these set-ups:
-///
-/// - Every server in the URL is read-only.
 /// - The URL lists two different servers that accept writes, or names two databases.
-/// - A trigger or a rule keeps the counter from rising.
-/// - Several schemas hold the counter, and [`table`](Self::table) is not set.
-/// - The counter is plain, and `fsync` is off or the table is `UNLOGGED`.
-/// - The counter is hybrid and more than a second ahead of the server's clock, and the server has an
-///   asynchronous standby or is unsafe for a plain counter.
+/// - The counter is plain, and `fsync` is off, the table is `UNLOGGED`, or the user may not read
+///   `pg_stat_replication`.
+/// - The counter is plain, and a standby is attached while `synchronous_standby_names` is empty. A
+///   store that is already serving continues, but only until the server restarts or fails over.
+/// - The counter is [hybrid](Self::hybrid), there is such a standby, and the server's clock is more
+///   than a second from this machine's.
+///
+/// A hybrid counter that is more than a second ahead of the server's clock counts as plain.
+///
+/// `check` also makes a request and rolls it back, so it fails whenever a request would fail. It
+/// refuses a trigger or rule that keeps the counter from rising. Unless [`table`](Self::table) is
+/// set, it refuses a counter that several schemas hold.
+///
+/// # What you must ensure
+///
+/// For a plain counter, promote only a standby that has every commit, and never lower the row or
+/// restore an older copy of it. The store cannot see a standby that is disconnected, or that reads
+/// archived logs.
+///
+/// Each request turns on `synchronous_commit` for its own transaction. An attempt fails if its wait
+/// for the standby is cancelled.
 pub struct Postgres<T = Timestamp> {
     store: Store,
     values: PhantomData<fn() -> T>,
@@ -103,7 +112,7 @@ impl Postgres {
     /// Fails if the URL or one of its files is invalid, or if `counter` contains a NUL character.
     pub fn new(url: &str, counter: &str) -> Result<Self, Error> {
         let hosts = url::parse(url).map_err(|failure| failure.at(STORE))?;
-        let databases: Arc<[_]> = hosts.iter().map(|(_, it)| check::database(it)).collect();
+        let databases: Arc<[_]> = hosts.iter().map(|(_, it)| Database::name(it)).collect();
         let open =
             move |address, config: &_, _: &Arc<()>| Database::new(address, config, &databases);
         let schema = hosts.first().and_then(|(_, config)| config.schema.clone());
@@ -132,7 +141,9 @@ impl<T> Postgres<T> {
     }
 
     /// Sets whether the counter is [hybrid](crate::store#hybrid-counters), which keeps its values
-    /// unique when the server loses commits. The default is a plain counter.
+    /// unique when the server loses commits. By default the stored value decides.
+    ///
+    /// With `true`, the first request makes a plain counter hybrid. This cannot be undone.
     #[must_use]
     pub fn hybrid(mut self, hybrid: bool) -> Self {
         self.store.settings_mut().hybrid = Some(hybrid);

@@ -13,21 +13,20 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{CLOSE_TIMEOUT, Connection};
-use super::scheduler::{Caller, Operation, Reply, Scheduler, Statement};
+use super::scheduler::{Caller, Operation, Outcome, Reply, Scheduler, Statement};
+use super::sql::{Increment, Rows};
 use super::url::Config;
 use super::wire;
 use crate::store::failover::{Attempt, Progress};
-use crate::store::failure::{Failure, Fault};
+use crate::store::failure::{CatchPanic, Failure, Fault};
+use crate::store::pacer::Pacer;
 use crate::store::remote::net::Address;
 use crate::store::settings::ConnectionSettings;
+use crate::store::verdict::Permit;
 use crate::util::sync::{Mutex, MutexGuard};
 
 /// A connection that is idle for this long is closed, unless it is the last one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// After a connection has failed twice in a row, each further connect waits a little longer. The
-/// limit keeps the rate of connects independent of the number of waiting requests.
-const CONNECT_PAUSE_STEP: Duration = Duration::from_millis(25);
-const LONGEST_CONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 /// Each connection is a process on the server, which allows 100 by default.
 const MAX_CONNECTIONS: usize = 8;
@@ -65,9 +64,48 @@ impl Pool {
         Self { address, config, server: OnceLock::new() }
     }
 
+    /// Only a request that has a permit can reach the server with an increment.
+    pub(super) async fn advance(&self, at: &Attempt, _: &Permit, increment: Increment) -> Reply {
+        self.run(at, Operation::Advance(increment)).await
+    }
+
+    /// Runs `sql` in a transaction of its own, and commits it durably.
+    pub(super) async fn command(&self, at: &Attempt, sql: String) -> Result<Rows, Failure> {
+        match self.run(at, Operation::Command(sql)).await? {
+            Outcome::Rows(rows) => Ok(rows),
+            _ => Err(Failure::bad_reply("a command got the reply to a request")),
+        }
+    }
+
     /// Closes the idle connections, so that the next request connects again.
     pub(super) fn close_idle(&self) {
         self.server.get().inspect(|server| close_idle(server));
+    }
+
+    /// Queues an operation on the attempt's server, and waits for the reply.
+    async fn run(&self, at: &Attempt, operation: Operation) -> Reply {
+        let ((sender, mut reply), sent) = (oneshot::channel(), Arc::new(Mutex::new(None)));
+        {
+            let server = self.server(at);
+            let mut state = server.state.lock();
+            let now = state.created.elapsed();
+            state.longest_timeout = state.longest_timeout.max(at.timeout);
+            let waiter = Waiter { reply: sender, sent: sent.clone() };
+            state.scheduler.submit(operation, at.timeout, waiter, now);
+            state.reset_if_stalled(now);
+            dispatch(server, state);
+        }
+        // A statement's own timeout never fires if its task is on a runtime that nobody polls.
+        let is_overdue = |sent: Instant| sent.elapsed() > at.timeout.saturating_mul(2);
+        loop {
+            match timeout(at.timeout, &mut reply).await {
+                Ok(Ok(reply)) => return reply,
+                Err(_) if !sent.lock().is_some_and(is_overdue) => {}
+                _ => {
+                    return Err(Failure::new(Fault::Stale, "the connection's runtime has stopped"));
+                }
+            }
+        }
     }
 
     fn server(&self, at: &Attempt) -> &Arc<Server> {
@@ -92,8 +130,8 @@ struct State {
     /// Each connection with the time when it became idle, oldest first.
     idle: VecDeque<(Pooled, Duration)>,
     counts: Counts,
-    connect_at: Duration,
-    connect_pause: Duration,
+    /// Records only failures, so that a healthy pool grows without pauses.
+    pacer: Pacer,
     /// The one task that calls `dispatch` later, and when it does. Dropping the set aborts the task.
     timer: Option<(Duration, JoinSet<()>)>,
     /// The time since which a statement has been ready, and no task has made progress.
@@ -127,39 +165,11 @@ struct Pooled {
     counted: RefCount,
 }
 
-/// Queues an operation on the attempt's server, and waits for the reply.
-pub(super) async fn run(pool: &Pool, at: &Attempt, operation: Operation) -> Reply {
-    let ((sender, mut reply), sent) = (oneshot::channel(), Arc::new(Mutex::new(None)));
-    {
-        let server = pool.server(at);
-        let mut state = lock(server);
-        let now = state.created.elapsed();
-        state.longest_timeout = state.longest_timeout.max(at.timeout);
-        let waiter = Waiter { reply: sender, sent: sent.clone() };
-        state.scheduler.submit(operation, at.timeout, waiter, now);
-        state.reset_if_stalled(now);
-        dispatch(server, state);
-    }
-    // A statement's own timeout never fires if its task is on a runtime that nobody polls.
-    let is_overdue = |sent: Instant| sent.elapsed() > at.timeout.saturating_mul(2);
-    loop {
-        match timeout(at.timeout, &mut reply).await {
-            Ok(Ok(reply)) => return reply,
-            Err(_) if !sent.lock().is_some_and(is_overdue) => {}
-            _ => return Err(Failure::new(Fault::Stale, "the connection's runtime has stopped")),
-        }
-    }
-}
-
 fn close_idle(server: &Arc<Server>) {
-    let mut state = lock(server);
+    let mut state = server.state.lock();
     let (idle, limit) = (std::mem::take(&mut state.idle), state.longest_timeout);
     drop(state);
     idle.into_iter().for_each(|(pooled, _)| close(server, pooled, limit));
-}
-
-fn lock(server: &Server) -> MutexGuard<'_, State> {
-    server.state.lock()
 }
 
 impl State {
@@ -170,8 +180,7 @@ impl State {
             created: Instant::now(),
             idle: VecDeque::new(),
             counts: Counts::default(),
-            connect_at: Duration::ZERO,
-            connect_pause: Duration::ZERO,
+            pacer: Pacer::default(),
             timer: None,
             stalled_since: None,
             longest_timeout: Duration::ZERO,
@@ -195,9 +204,10 @@ impl State {
     }
 
     fn delay_next_connect(&mut self, timeout: Duration) {
-        // A longer pause would look as if the server had stopped answering.
-        self.connect_at = self.created.elapsed() + self.connect_pause.min(timeout / 4);
-        self.connect_pause = LONGEST_CONNECT_PAUSE.min(self.connect_pause + CONNECT_PAUSE_STEP);
+        // Connections that fail together cause one pause.
+        if self.pacer.blocked_until().is_none() {
+            self.pacer.record(timeout);
+        }
     }
 
     fn set_timer(&mut self, server: &Arc<Server>, at: Option<Duration>, now: Duration) {
@@ -207,7 +217,7 @@ impl State {
             let (server, mut task) = (Arc::downgrade(server), JoinSet::new());
             task.spawn(async move {
                 sleep(at.saturating_sub(now)).await;
-                server.upgrade().inspect(|server| dispatch(server, lock(server)));
+                server.upgrade().inspect(|server| dispatch(server, server.state.lock()));
             });
             self.timer = Some((at, task));
         }
@@ -231,8 +241,8 @@ fn dispatch(server: &Arc<Server>, mut state: MutexGuard<'_, State>) {
         let may_connect = connecting.get() == 0 && connections.get() < state.max_connections;
         if !state.idle.is_empty() {
             start = Some(Start::Idle(starting.clone()));
-        } else if may_connect && now < state.connect_at {
-            connect_at = Some(state.connect_at);
+        } else if let Some(end) = state.pacer.blocked_until().filter(|_| may_connect) {
+            connect_at = Some(end - state.created);
         } else if may_connect {
             let (connecting, counted) = (connecting.clone(), connections.clone());
             start = Some(Start::Connect { connecting, counted, limit });
@@ -257,7 +267,7 @@ fn close(server: &Arc<Server>, pooled: Pooled, limit: Duration) {
     tokio::spawn(async move {
         pooled.connection.close(limit).await;
         drop(pooled.counted);
-        server.upgrade().inspect(|server| dispatch(server, lock(server)));
+        server.upgrade().inspect(|server| dispatch(server, server.state.lock()));
     });
 }
 
@@ -279,14 +289,13 @@ impl Runner {
         let mut next = match self.start.take() {
             None => None,
             Some(Start::Idle(starting)) => {
-                let mut state = lock(&self.server);
+                let mut state = self.server.state.lock();
                 drop(starting);
                 let pooled = state.idle.pop_back().map(|(pooled, _)| pooled);
                 self.take(state, pooled)
             }
-            // Boxed, or every runner would be as large as a handshake.
             Some(Start::Connect { connecting, counted, limit }) => {
-                Box::pin(self.connect(connecting, counted, limit)).await
+                self.connect(connecting, counted, limit).await
             }
         };
         while let Some(work) = next {
@@ -323,8 +332,10 @@ impl Runner {
         limit: Duration,
     ) -> Option<Work> {
         let Server { address, config, settings, .. } = &*self.server;
-        let opened = timeout(limit, Connection::open(address, config, settings)).await;
-        let mut state = lock(&self.server);
+        // Boxed, or every runner would be as large as a handshake. It may call `password_with`.
+        let open = CatchPanic::new(Box::pin(Connection::open(address, config, settings)));
+        let opened = timeout(limit, open).await;
+        let mut state = self.server.state.lock();
         drop(connecting);
         let failure = match opened.unwrap_or_else(|_| Err(address.silence(limit))) {
             Ok(connection) => {
@@ -336,8 +347,6 @@ impl Runner {
         let mut callers = Vec::new();
         if state.idle.len() + state.counts.executing.get() == 0 {
             callers = state.scheduler.drain();
-        } else {
-            state.connect_pause = LONGEST_CONNECT_PAUSE;
         }
         state.delay_next_connect(limit);
         self.take(state, None);
@@ -362,11 +371,10 @@ impl Runner {
             None
         };
 
-        let mut state = lock(&self.server);
+        let mut state = self.server.state.lock();
         drop(executing);
-        match pooled {
-            Some(_) => state.connect_pause = Duration::ZERO,
-            None => state.delay_next_connect(limit),
+        if pooled.is_none() {
+            state.delay_next_connect(limit);
         }
         let now = state.created.elapsed();
         let replies = state.scheduler.finish(statement, result, now);
@@ -386,7 +394,7 @@ impl Drop for Runner {
         if !self.is_finished {
             // Otherwise the callers would wait for this runner to start.
             self.start = None;
-            let _dropped_after_unlocking = lock(&self.server).scheduler.drain();
+            let _dropped_after_unlocking = self.server.state.lock().scheduler.drain();
         }
     }
 }

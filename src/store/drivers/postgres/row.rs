@@ -1,113 +1,75 @@
 //! The operations on a counter's row.
 
-use std::sync::Arc;
-
 use tokio_postgres::error::SqlState;
 
 use super::errors::code;
-use super::pool::{self, Pool};
-use super::scheduler::{MAX_HYBRID_COUNT, Operation};
+use super::pool::Pool;
+use super::scheduler::{MAX_HYBRID_COUNT, Outcome};
 use super::sql::{IS_STANDBY, Increment, RowId, Rows, Table};
-use super::url::Config;
-use super::{check, wire};
+use super::wire;
 use crate::Count;
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
-use crate::store::hybrid::Kind;
-use crate::store::remote::net::Address;
-use crate::store::server::{Change, Listed, Reply, Server};
+use crate::store::hybrid::{self, Kind};
 use crate::store::values::Block;
-use crate::store::verdict::{Grant, Permit, Verdict};
+use crate::store::verdict::{Grant, Permit};
 
-const IF_LOST: &str = "if the counter ever existed, call `raise_to` after `create`, with the \
-                       highest value in your data";
-
-/// One server of the URL.
-pub(super) struct Database {
-    pool: Pool,
-    /// The name of the database at each host of the URL.
-    databases: Arc<[Option<String>]>,
-}
+const IF_LOST: &str = "if the counter ever existed, call `create_above` with the highest value in \
+                       your data instead";
 
 /// One attempt for one counter.
 pub(super) struct Row<'a> {
-    pub(super) pool: &'a Pool,
-    at: &'a Attempt,
+    pool: &'a Pool,
+    pub(super) at: &'a Attempt,
     pub(super) id: RowId,
-    pub(super) is_hybrid: bool,
 }
 
-impl Database {
-    pub(super) fn new(
-        address: Address,
-        config: &Config,
-        databases: &Arc<[Option<String>]>,
-    ) -> Self {
-        Self { pool: Pool::new(address, config.clone()), databases: databases.clone() }
-    }
-
-    fn row<'a>(&'a self, at: &'a Attempt) -> Row<'a> {
+impl<'a> Row<'a> {
+    pub(super) fn new(pool: &'a Pool, at: &'a Attempt) -> Self {
         let table = at.table.clone().map_or(Table::OnPath, Table::Qualified);
-        let id = RowId { table, name: at.name.clone() };
-        Row { pool: &self.pool, at, id, is_hybrid: at.hybrid == Some(true) }
-    }
-}
-
-impl Server for Database {
-    fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
-        Box::pin(async move {
-            Permit::untested().grant(Kind::Plain, self.row(at).advance(count).await?)
-        })
+        Self { pool, at, id: RowId { table, name: at.name.clone() } }
     }
 
-    fn current<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
-        Box::pin(async { Ok(self.row(at).read().await?.0.into()) })
-    }
-
-    fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
-        Box::pin(async {
-            let floor = check::counter(&self.row(at)).await?;
-            at.permit().await.map(|_| floor.into())
-        })
-    }
-
-    fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
-        Box::pin(async move {
-            let row = self.row(at);
-            if !matches!(change, Change::RaiseTo(_)) {
-                row.create().await?;
-            }
-            let Some(value) = change.value() else { return Ok(()) };
-            row.raise_to(value).await
-        })
-    }
-
-    fn verify<'a>(&'a self, at: &'a Attempt) -> Reply<'a, Verdict> {
-        Box::pin(async { check::identify(&self.row(at)).await })
-    }
-
-    fn compare(&self, listed: &[Listed]) -> Result<(), Failure> {
-        check::compare(listed, &self.databases)
-    }
-
-    fn select(&self, name: &str) -> Result<Option<Arc<dyn Server>>, Failure> {
-        if name.contains('\0') {
-            let what = format!("bad counter name {name:?}: it must not contain a NUL character");
-            return Err(Failure::config(what));
+    pub(super) async fn advance(&self, permit: &Permit, count: Count) -> Result<Grant, Failure> {
+        // A standby keeps its identity when it is promoted, so its verdict must never grant values.
+        if permit.verdict().is_some_and(|it| it.is_read_only) {
+            return Err(self.read_only(Fault::Unavailable));
         }
-        Ok(None)
+        if let Some(is_hybrid) = self.at.hybrid {
+            permit.require(if is_hybrid { Kind::Hybrid } else { Kind::Plain })?;
+        }
+        let reply = self.pool.advance(self.at, permit, self.increment(permit, count)).await;
+        let Outcome::Advanced(row) = reply.map_err(|it| self.explain("advance", it))? else {
+            return Err(self.missing());
+        };
+        if identity(permit).is_some_and(|verified| *verified != row.identity) {
+            return Err(Failure::new(Fault::Stale, "the server has changed behind the connection"));
+        }
+        permit.require(row.kind)?;
+        let block = Block::ending_at(row.last, limit(count, row.kind));
+        if row.kind == Kind::Plain {
+            return permit.grant(Kind::Plain, block);
+        }
+        // The server's clock is missing only if both kinds are allowed.
+        let lead = row.last.saturating_sub(row.clock.unwrap_or_else(hybrid::local_floor));
+        permit.require_hybrid(lead)?;
+        permit.grant(if hybrid::protects(lead) { Kind::Hybrid } else { Kind::Plain }, block)
     }
-}
 
-impl Row<'_> {
-    /// Runs `sql` in a transaction of its own, and commits it durably.
-    pub(super) async fn run(&self, sql: impl Into<String>) -> Result<Rows, Failure> {
-        pool::run(self.pool, self.at, Operation::Command(sql.into())).await
-    }
-
-    pub(super) fn increment(&self, count: Count) -> Increment {
-        Increment { row: self.id.clone(), count: count.into(), is_hybrid: self.is_hybrid }
+    /// A counter of a kind that `permit` refuses keeps its value, so that refusals use up no values.
+    pub(super) fn increment(&self, permit: &Permit, count: Count) -> Increment {
+        let amount = |kind| {
+            let is_possible = self.at.hybrid != Some(kind == Kind::Plain) && permit.allows(kind);
+            if is_possible { limit(count, kind).into() } else { 0 }
+        };
+        Increment {
+            row: self.id.clone(),
+            is_hybrid: self.at.hybrid,
+            if_plain: amount(Kind::Plain),
+            if_hybrid: amount(Kind::Hybrid),
+            identifies: identity(permit).is_some(),
+        }
     }
 
     /// Returns the counter's value, and the floor that the server's clock gives a hybrid counter.
@@ -116,10 +78,44 @@ impl Row<'_> {
         let sql = format!("{}; {IS_STANDBY}", self.id.read());
         let mut rows = self.run(sql).await.map_err(|it| self.explain("read", it))?;
         if rows.pop().is_some_and(|columns| columns == ["t"]) {
-            return Err(check::read_only(self));
+            return Err(self.read_only(Fault::Refused(ErrorKind::Unsafe)));
         }
+        let failure = || if rows.is_empty() { self.missing() } else { wire::bad_counter(&self.id) };
         let clock = rows.first().and_then(|columns| columns.get(1)?.parse().ok());
-        Ok((self.value(&rows)?, clock.unwrap_or(0)))
+        Ok((wire::only_value(&rows).ok_or_else(failure)?, clock.unwrap_or(0)))
+    }
+
+    /// Creates the row if it is missing. The same transaction raises it to `above`.
+    pub(super) async fn create(&self, above: Option<i64>) -> Result<(), Failure> {
+        /// If two clients create the table at the same time, the slower one gets one of these errors.
+        const RACES: [SqlState; 3] =
+            [SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_TABLE, SqlState::UNIQUE_VIOLATION];
+        let failed_with = |result: &Result<_, _>, codes: &[SqlState]| {
+            result.as_ref().err().and_then(code).is_some_and(|code| codes.contains(code))
+        };
+
+        let mut sql = self.id.insert(above.unwrap_or(0));
+        if let Some(value) = above {
+            sql = format!("{sql}; {}", self.id.raise(value));
+        }
+        let mut result = self.run(&sql).await;
+        if failed_with(&result, &[SqlState::UNDEFINED_TABLE]) {
+            result = self.run(format!("{}; {sql}", self.id.table.create())).await;
+        }
+        if failed_with(&result, &RACES) {
+            result = self.run(&sql).await;
+        }
+        let rows = result.map_err(|failure| self.explain("create", failure))?;
+        above.map_or(Ok(()), |_| self.updated(rows).map(drop))
+    }
+
+    pub(super) async fn raise_to(&self, value: i64) -> Result<(), Failure> {
+        self.update("raise", self.id.raise(value)).await.map(drop)
+    }
+
+    /// Runs `sql` in a transaction of its own, and commits it durably.
+    pub(super) async fn run(&self, sql: impl Into<String>) -> Result<Rows, Failure> {
+        self.pool.command(self.at, sql.into()).await
     }
 
     /// Runs `sql`, which contains [`RowId::read_before`]. Returns the row's value before the update,
@@ -129,13 +125,19 @@ impl Row<'_> {
         verb: &str,
         sql: String,
     ) -> Result<(Option<i64>, i64), Failure> {
-        let rows = self.run(sql).await.map_err(|it| self.explain(verb, it))?;
-        wire::read_update(&self.id, rows)?.ok_or_else(|| self.missing())
+        self.updated(self.run(sql).await.map_err(|it| self.explain(verb, it))?)
     }
 
-    fn value(&self, rows: &Rows) -> Result<i64, Failure> {
-        let failure = || if rows.is_empty() { self.missing() } else { wire::bad_counter(&self.id) };
-        wire::only_value(rows).ok_or_else(failure)
+    /// Refuses a read-only server. Its address may lead to the primary on the next connection.
+    pub(super) fn read_only(&self, fault: Fault) -> Failure {
+        self.pool.close_idle();
+        let what = "the server is read-only, and may be a standby; list the primary in the URL";
+        Failure::new(fault, what)
+    }
+
+    fn updated(&self, rows: Rows) -> Result<(Option<i64>, i64), Failure> {
+        let update = wire::read_update(&self.id, None, rows)?;
+        update.map(|(before, after)| (before, after.last)).ok_or_else(|| self.missing())
     }
 
     fn missing(&self) -> Failure {
@@ -158,36 +160,16 @@ impl Row<'_> {
             _ => failure,
         }
     }
+}
 
-    async fn advance(&self, mut count: Count) -> Result<Block, Failure> {
-        if self.is_hybrid {
-            count = count.min(const { Count::new(MAX_HYBRID_COUNT).unwrap() });
-        }
-        let operation = Operation::Advance(self.increment(count));
-        let reply = pool::run(self.pool, self.at, operation).await;
-        Ok(Block::ending_at(self.value(&reply.map_err(|it| self.explain("advance", it))?)?, count))
+/// Returns how many of `count` values one request takes from a counter of this `kind`.
+fn limit(count: Count, kind: Kind) -> Count {
+    match kind {
+        Kind::Plain => count,
+        Kind::Hybrid => count.min(const { Count::new(MAX_HYBRID_COUNT).unwrap() }),
     }
+}
 
-    async fn create(&self) -> Result<(), Failure> {
-        /// If two clients create the table at the same time, the slower one gets one of these errors.
-        const RACES: [SqlState; 3] =
-            [SqlState::DUPLICATE_OBJECT, SqlState::DUPLICATE_TABLE, SqlState::UNIQUE_VIOLATION];
-        let failed_with = |result: &Result<_, _>, codes: &[SqlState]| {
-            result.as_ref().err().and_then(code).is_some_and(|code| codes.contains(code))
-        };
-
-        let insert = self.id.insert();
-        let mut result = self.run(&insert).await;
-        if failed_with(&result, &[SqlState::UNDEFINED_TABLE]) {
-            result = self.run(format!("{}; {insert}", self.id.table.create())).await;
-        }
-        if failed_with(&result, &RACES) {
-            result = self.run(&insert).await;
-        }
-        result.map(drop).map_err(|failure| self.explain("create", failure))
-    }
-
-    async fn raise_to(&self, value: i64) -> Result<(), Failure> {
-        self.update("raise", self.id.read_before(&self.id.raise(value))).await.map(drop)
-    }
+fn identity(permit: &Permit) -> Option<&String> {
+    permit.verdict()?.identity.as_ref()
 }

@@ -7,9 +7,14 @@ use std::time::Duration;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use crate::store::failure::Failure;
+use crate::store::hybrid::{Kind, LOWEST};
 
 /// The floor of a hybrid counter. Before version 14 it is rounded to a double, which is harmless.
 const CLOCK: &str = "(extract(epoch FROM clock_timestamp()) * 262144000)::bigint";
+
+/// When the server started, in a form that no time zone changes. This identifies a server, even
+/// behind a pooler or among copies of one cluster.
+const IDENTITY: &str = "timestamptz_send(pg_postmaster_start_time())";
 
 /// A reply's rows and columns, as text. NULL is empty.
 pub(super) type Rows = Vec<Vec<String>>;
@@ -40,21 +45,6 @@ impl Table {
     pub(super) fn create(&self) -> String {
         format!("CREATE TABLE {self} (name text PRIMARY KEY, last bigint NOT NULL)")
     }
-
-    /// Lists the unlogged tables among this table, its partitions and, for a view, its base tables.
-    pub(super) fn unlogged_parts(&self) -> String {
-        format!(
-            "WITH RECURSIVE parts (id) AS (SELECT {}::regclass::oid UNION SELECT child FROM parts \
-             JOIN (SELECT inhparent, inhrelid FROM pg_catalog.pg_inherits UNION ALL \
-                 SELECT ev_class, refobjid FROM pg_catalog.pg_rewrite r JOIN pg_catalog.pg_depend \
-                 ON classid = r.tableoid AND objid = r.oid \
-                 WHERE ev_type = '1' AND refclassid = 'pg_catalog.pg_class'::regclass \
-             ) edges (parent, child) ON parent = id) \
-             SELECT id::regclass FROM parts JOIN pg_catalog.pg_class t ON t.oid = id \
-             WHERE relkind = 'r' AND relpersistence = 'u'",
-            escape_literal(&self.to_string()),
-        )
-    }
 }
 
 impl fmt::Display for Table {
@@ -73,12 +63,12 @@ pub(crate) struct RowId {
 }
 
 impl RowId {
-    pub(super) fn insert(&self) -> String {
+    pub(super) fn insert(&self, last: i64) -> String {
         let (table, name) = (&self.table, escape_literal(&self.name));
         // A conflict would wait for any transaction that is updating the row.
         let is_missing = format!("NOT EXISTS (SELECT FROM {table} WHERE name = {name})");
         format!(
-            "INSERT INTO {table} (name, last) SELECT {name}, 0 WHERE {is_missing} \
+            "INSERT INTO {table} (name, last) SELECT {name}, {last} WHERE {is_missing} \
              ON CONFLICT (name) DO NOTHING"
         )
     }
@@ -95,63 +85,105 @@ impl RowId {
         format!("{}; {update}", self.read())
     }
 
-    /// Raises the row to `value`. It always writes, because with `WHERE last < value` it would not
-    /// wait for a higher value to reach the standby.
+    /// Reads the row and raises it to `value`. It always writes, because with `WHERE last < value` it
+    /// would not wait for a higher value to reach the standby.
     pub(super) fn raise(&self, value: i64) -> String {
-        self.update(format_args!("GREATEST(last, {value})"))
+        self.read_before(&self.update(format_args!("GREATEST(last, {value})"), &[]))
     }
 
-    fn update(&self, last: fmt::Arguments<'_>) -> String {
-        let (table, name) = (&self.table, escape_literal(&self.name));
-        format!("UPDATE {table} SET last = {last} WHERE name = {name} RETURNING last")
+    fn update(&self, last: fmt::Arguments<'_>, increments: &[&Increment]) -> String {
+        let (table, name, server) = (&self.table, escape_literal(&self.name), facts(increments));
+        format!("UPDATE {table} SET last = {last} WHERE name = {name} RETURNING last, {server}")
     }
 }
 
-/// What to add to a row.
+/// What to add to a row. The row's kind is decided in the statement that updates it.
 #[derive(Clone, Debug)]
 pub(crate) struct Increment {
     pub(super) row: RowId,
-    pub(super) count: u64,
-    pub(super) is_hybrid: bool,
+    /// `None` lets the stored value decide.
+    pub(super) is_hybrid: Option<bool>,
+    /// With zero, a row of that kind keeps its value.
+    pub(super) if_plain: u64,
+    pub(super) if_hybrid: u64,
+    /// Whether the reply must identify the server.
+    pub(super) identifies: bool,
 }
 
 impl Increment {
-    /// Updates one row. An upsert would count from zero again if the row were lost.
-    pub(super) fn update(&self) -> String {
-        let base = if self.is_hybrid { format!("GREATEST(last, {CLOCK})") } else { "last".into() };
-        self.row.update(format_args!("{base} + {}", self.count))
+    pub(super) fn count(&self, kind: Kind) -> u64 {
+        match kind {
+            Kind::Plain => self.if_plain,
+            Kind::Hybrid => self.if_hybrid,
+        }
     }
+
+    /// Whether the two differ only in their counts, so that one update can apply their sum.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let rules = |it: &Self| (it.is_hybrid, it.if_plain > 0, it.if_hybrid > 0, it.identifies);
+        rules(self) == rules(other)
+    }
+
+    /// Updates one row, and returns its value and the two [`facts`]. An upsert would count from zero
+    /// again if the row were lost.
+    pub(super) fn update(&self) -> String {
+        let plain = format!("last + {}", self.if_plain);
+        let hybrid = match self.if_hybrid {
+            0 => "last".into(),
+            count => format!("GREATEST(last, {CLOCK}) + {count}"),
+        };
+        let last = match self.is_hybrid {
+            None => format!("CASE WHEN last >= {LOWEST} THEN {hybrid} ELSE {plain} END"),
+            Some(true) => hybrid,
+            Some(false) => plain,
+        };
+        self.row.update(format_args!("{last}"), &[self])
+    }
+}
+
+/// Two columns for the reply to an update: the server's identity and its clock. Each takes time to
+/// plan, so it is NULL unless it is needed. The clock tells whether a hybrid counter counts as plain.
+fn facts(increments: &[&Increment]) -> String {
+    let identity = if increments.iter().any(|it| it.identifies) { IDENTITY } else { "NULL" };
+    let clock = if increments.iter().any(|it| it.if_plain == 0) { CLOCK } else { "NULL::bigint" };
+    format!("{identity}, {clock}")
 }
 
 /// Applies increments to one table. There must be at least one.
 ///
-/// The reply has the columns (index of the increment, whether updated, value). Each row that exists
-/// appears with its old value, and each updated row appears again with its new value. If two names
-/// are spellings of one row, only one of them is updated.
+/// The reply has the columns (index of the increment, whether updated, value) and the two
+/// [`facts`]. Each row that exists appears with its old value, and each updated row appears again
+/// with its new value. If two names are spellings of one row, only one of them is updated.
 pub(super) fn update_all(increments: &[&Increment], skip_locked: bool) -> String {
     let table = &increments[0].row.table;
     let names: Vec<_> = increments.iter().map(|it| escape_literal(&it.row.name)).collect();
     let value = |(index, (it, name)): (usize, (&&Increment, _))| {
-        format!(",({index},{name},{},{})", it.count, it.is_hybrid)
+        let is_hybrid = it.is_hybrid.map_or("NULL", |it| if it { "true" } else { "false" });
+        format!(",({index},{name},{is_hybrid},{},{})", it.if_plain, it.if_hybrid)
     };
     let values: String = increments.iter().zip(&names).enumerate().map(value).collect();
     // With literals in every scan, the planner neither reads nor locks other partitions.
     let is_named = format!("t.name IN ({})", names.join(","));
     let wait = if skip_locked { "SKIP LOCKED" } else { "" };
+    let server = facts(increments);
     // The first entry of `asked` gives the names the type and collation of the column. `IS TRUE`
     // keeps the planner from making a second join, whose size it would underestimate. `locked`
     // comes first so that `errors::cause` can recognise a lock on the whole table.
     format!(
         "WITH locked AS (SELECT name FROM {table} t WHERE {is_named} \
              ORDER BY name FOR NO KEY UPDATE {wait}), \
-         asked (i, name, count, hybrid) AS \
-             (VALUES (NULL::int, (NULL::{table}).name, NULL::bigint, NULL::bool){values}), \
-         updated AS (UPDATE {table} t SET last = asked.count + \
-                 CASE WHEN asked.hybrid THEN GREATEST(t.last, {CLOCK}) ELSE t.last END \
+         asked (i, name, is_hybrid, if_plain, if_hybrid) AS (VALUES \
+             (NULL::int, (NULL::{table}).name, NULL::bool, NULL::bigint, NULL::bigint){values}), \
+         updated AS (UPDATE {table} t SET last = CASE \
+                 WHEN NOT coalesce(asked.is_hybrid, t.last >= {LOWEST}, false) \
+                     THEN t.last + asked.if_plain \
+                 WHEN asked.if_hybrid = 0 THEN t.last \
+                 ELSE GREATEST(t.last, {CLOCK}) + asked.if_hybrid END \
              FROM asked WHERE t.name = asked.name AND {is_named} \
                  AND (t.name IN (SELECT name FROM locked)) IS TRUE RETURNING asked.i, t.last) \
-         SELECT i, true, last FROM updated UNION ALL \
-         SELECT asked.i, false, t.last FROM asked, {table} t WHERE t.name = asked.name AND {is_named}"
+         SELECT i, true, last, {server} FROM updated UNION ALL \
+         SELECT asked.i, false, t.last, NULL, NULL FROM asked, {table} t \
+             WHERE t.name = asked.name AND {is_named}"
     )
 }
 
@@ -182,17 +214,41 @@ pub(super) fn dry_run(sql: &str) -> String {
 
 pub(super) const IS_STANDBY: &str = "SELECT pg_is_in_recovery()";
 
-/// Whether the transaction is read-only, whether `fsync` is on, the database, and when the server
-/// started. The start time identifies a server, even behind a pooler or among copies of one cluster.
-pub(super) const SERVER: &str = "SELECT current_setting('transaction_read_only'), \
-    current_setting('fsync'), current_database(), extract(epoch FROM pg_postmaster_start_time())";
+/// Returns one row: the server's identity, its clock, the database, and three settings.
+pub(super) fn server_settings() -> String {
+    format!(
+        "SELECT {IDENTITY}, {CLOCK}, current_database(), current_setting('transaction_read_only'), \
+         current_setting('fsync'), current_setting('synchronous_standby_names')"
+    )
+}
 
-/// The name of each attached physical standby, and `synchronous_standby_names`. The column
-/// `sync_state` is hidden from ordinary users.
-pub(super) const STANDBYS: &str = "SELECT r.application_name, \
-    current_setting('synchronous_standby_names') \
+/// Returns the row of [`server_settings`], the row of `HAS_STANDBY`, and the rows of `UNLOGGED`.
+pub(super) fn server_tests() -> String {
+    format!("{}; {HAS_STANDBY}; {UNLOGGED}", server_settings())
+}
+
+/// Whether a physical standby is attached. Backup tools connect in the same way. The columns `state`
+/// and `sync_state` are hidden from ordinary users.
+const HAS_STANDBY: &str = "SELECT EXISTS (SELECT \
     FROM pg_catalog.pg_stat_replication r JOIN pg_catalog.pg_stat_activity a USING (pid) \
-    WHERE a.datid IS NULL AND r.application_name NOT IN ('pg_basebackup', 'pg_receivewal')";
+    WHERE a.datid IS NULL AND r.application_name NOT IN \
+        ('pg_basebackup', 'pg_receivewal', 'barman_streaming_backup', 'barman_receive_wal'))";
+
+/// The tables and views with a column `last` that are unlogged, or have an unlogged partition or base
+/// table. The columns are the schema, the name, whether `counters` means it, and the unlogged table.
+const UNLOGGED: &str = "WITH RECURSIVE wholes (id, part) AS ( \
+        SELECT oid, oid FROM pg_catalog.pg_class WHERE relkind = 'r' AND relpersistence = 'u' \
+        UNION SELECT parent, part FROM wholes, LATERAL ( \
+            SELECT inhparent FROM pg_catalog.pg_inherits WHERE inhrelid = id UNION ALL \
+            SELECT ev_class FROM pg_catalog.pg_rewrite r JOIN pg_catalog.pg_depend \
+            ON classid = r.tableoid AND objid = r.oid \
+            WHERE ev_type = '1' AND refclassid = 'pg_catalog.pg_class'::regclass AND refobjid = id \
+        ) edges (parent)) \
+    SELECT DISTINCT ON (id) nspname, relname, relname = 'counters' AND pg_table_is_visible(id), \
+        part::regclass \
+    FROM wholes JOIN pg_catalog.pg_class t ON t.oid = id \
+    JOIN pg_catalog.pg_namespace s ON s.oid = relnamespace \
+    JOIN pg_catalog.pg_attribute ON attrelid = id AND attname = 'last'";
 
 /// The schemas in which this user could find a table `counters`.
 pub(super) const SCHEMAS: &str = "SELECT nspname FROM pg_catalog.pg_class t \

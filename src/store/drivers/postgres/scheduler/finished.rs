@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::history::{REMEMBER_FOR, RowState};
-use super::{Cause, Form, Outcome, Reply, Request, Statement};
-use crate::store::drivers::postgres::sql::Rows;
+use super::{Advanced, Cause, Form, Outcome, Reply, Request, Statement};
 use crate::store::failure::{Failure, Fault};
 
 /// How many held rows of one statement are then sent alone. Polling together is far cheaper, so a
@@ -31,12 +30,12 @@ impl<C> Finished<C> {
     ) -> Option<Reply> {
         let (Statement { form, sent, .. }, timeout) = (&self.statement, request.timeout);
         let history = &mut request.history;
-        let rows = match *outcome {
-            Outcome::Rows(ref rows) => rows.clone(),
-            Outcome::Advanced(last) => {
-                vec![vec![(i128::from(last) - i128::from(later)).to_string()]]
+        let reply = match *outcome {
+            Outcome::Rows(_) | Outcome::Missing => outcome.clone(),
+            Outcome::Advanced(ref row) => {
+                let last = row.last.saturating_sub_unsigned(later);
+                Outcome::Advanced(Advanced { last, ..row.clone() })
             }
-            Outcome::Missing => Rows::new(),
             Outcome::Skipped(last) if *form == Form::SkipLocked => {
                 history.expires = self.now + REMEMBER_FOR;
                 history.skip(last, self.now, timeout);
@@ -54,7 +53,7 @@ impl<C> Finished<C> {
             }
         };
         *history = history.after_success(self.now - *sent, timeout);
-        Some(Ok(rows))
+        Some(Ok(reply))
     }
 
     pub(super) fn failed(

@@ -19,15 +19,15 @@ use std::time::Duration;
 use self::finished::Finished;
 use self::history::{FIRST_PAUSE, History, LOCK_TIMEOUT, REMEMBER_FOR, RowState};
 pub(super) use self::statement::*;
-use super::sql::{RowId, Rows, Table};
+use super::sql::{RowId, Table};
 use crate::store::failure::Failure;
 
 /// A statement that waits for several rows holds some of them meanwhile. It gives up before the
 /// server's default `deadlock_timeout`, so that the server never aborts the other transaction.
 const LONGEST_SHARED_WAIT: Duration = Duration::from_millis(500);
 
-/// For `Advance`, one row with the request's last value, or no row if the counter is missing.
-pub(super) type Reply = Result<Rows, Failure>;
+/// `Rows` for a command. Otherwise `Missing`, or `Advanced` with the request's own last value.
+pub(super) type Reply = Result<Outcome, Failure>;
 
 pub(super) trait Caller {
     fn has_cancelled(&self) -> bool;
@@ -201,12 +201,17 @@ impl<C: Caller> Scheduler<C> {
 
         let mut replies = Vec::with_capacity(size);
         for (index, (_, requests)) in groups.into_iter().enumerate() {
+            let outcome = result.as_ref().map(|outcomes| &outcomes[index]);
+            let count = |request: &Request<C>| match (&request.operation, outcome) {
+                (Operation::Advance(it), Ok(Outcome::Advanced(row))) => it.count(row.kind),
+                _ => 0,
+            };
             // The sum of the counts of the later requests for this row.
-            let mut later: u64 = requests.iter().map(Request::count).sum();
+            let mut later: u64 = requests.iter().map(count).sum();
             for mut request in requests {
-                later -= request.count();
-                let reply = match &result {
-                    Ok(outcomes) => finished.succeeded(&mut request, &outcomes[index], later),
+                later -= count(&request);
+                let reply = match outcome {
+                    Ok(outcome) => finished.succeeded(&mut request, outcome, later),
                     Err((cause, failure)) => finished.failed(&mut request, *cause, failure),
                 };
                 let reply = reply.or_else(|| finished.lock_expired(&mut request));
@@ -284,15 +289,6 @@ impl<C: Caller> Scheduler<C> {
             self.histories.insert(increment.row.clone(), request.history);
         } else {
             self.histories.remove(&increment.row);
-        }
-    }
-}
-
-impl<C> Request<C> {
-    fn count(&self) -> u64 {
-        match &self.operation {
-            Operation::Advance(increment) => increment.count,
-            Operation::Command(_) => 0,
         }
     }
 }

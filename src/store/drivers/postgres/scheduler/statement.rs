@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::history::RowState;
 use super::{Lane, Request};
 use crate::store::drivers::postgres::sql::{Increment, Rows};
+use crate::store::hybrid::Kind;
 
 /// The most that one commit adds to a hybrid counter. The clock passes that many values in 16 µs.
 /// Commits on one row take turns and take longer, so the counter cannot run ahead of the clock.
@@ -36,13 +37,22 @@ pub(crate) enum Form {
 pub(crate) enum Outcome {
     /// The reply to a command.
     Rows(Rows),
-    /// The row now has this value.
-    Advanced(i64),
+    Advanced(Advanced),
     Missing,
     /// The row has this value, and was not updated.
     Skipped(i64),
     /// Only an isolated statement can tell what is wrong with the row.
     Unclear,
+}
+
+/// A row that was updated.
+#[derive(Clone, Debug)]
+pub(crate) struct Advanced {
+    pub(crate) last: i64,
+    pub(crate) kind: Kind,
+    /// The server's identity and its clock, if the statement asked for them.
+    pub(crate) identity: String,
+    pub(crate) clock: Option<i64>,
 }
 
 /// Why a statement failed.
@@ -111,10 +121,10 @@ pub(super) fn take_groups<C>(
         match (groups.get_mut(index), &request.operation) {
             (None, operation) => groups.push((operation.clone(), vec![request])),
             (Some((Operation::Advance(sum), requests)), Operation::Advance(it))
-                if sum.is_hybrid == it.is_hybrid
-                    && (!it.is_hybrid || sum.count + it.count <= MAX_HYBRID_COUNT.into()) =>
+                if sum.is_like(it) && sum.if_hybrid + it.if_hybrid <= MAX_HYBRID_COUNT.into() =>
             {
-                sum.count += it.count;
+                sum.if_plain += it.if_plain;
+                sum.if_hybrid += it.if_hybrid;
                 requests.push(request);
             }
             _ => later.push(request),

@@ -6,9 +6,10 @@ use std::iter::repeat_n;
 use fastrand::Rng;
 
 use self::simulation::{Kind, MILLISECOND, Simulation, TIMEOUT};
-use super::{Form, REMEMBER_FOR};
+use super::{Form, Outcome, REMEMBER_FOR};
 use crate::store::error::ErrorKind;
 use crate::store::failure::Fault;
+use crate::store::hybrid;
 
 const PROBLEMS: [Kind; 8] = [
     Kind::Slow,
@@ -47,7 +48,7 @@ fn every_request_gets_the_result_that_it_would_get_alone() {
                     rng.usize(..kinds.len())
                 );
                 let count = rng.choice([0, 1, 1, 1, 7, 3000]).unwrap();
-                sim.submit(&name, count, rng.bool());
+                sim.submit(&name, count, rng.choice([None, Some(false), Some(true)]).unwrap());
                 calls += usize::from(count > 0);
             }
             sim.run_for(rng.u32(..500) * MILLISECOND);
@@ -61,13 +62,14 @@ fn every_request_gets_the_result_that_it_would_get_alone() {
             let (kind, last) = sim.rows[call.row];
             kinds_seen.push(kind);
             match (kind, reply.as_ref().map_err(|failure| failure.fault)) {
-                (Kind::Healthy | Kind::Slow | Kind::Contended, Ok(rows)) => {
-                    let end: i64 = rows[0][0].parse().unwrap();
-                    let start = end - call.count as i64;
+                (Kind::Healthy | Kind::Slow | Kind::Contended, Ok(Outcome::Advanced(row))) => {
+                    let is_plain = row.kind == hybrid::Kind::Plain;
+                    let count = if is_plain { call.count } else { call.count.div_ceil(2) };
+                    let (start, end) = (row.last - count as i64, row.last);
                     assert!(call.floor <= start && end <= last, "seed {seed}: {call:?} got {end}");
                     ranges.push((start, end));
                 }
-                (Kind::Missing, Ok(rows)) if rows.is_empty() => {}
+                (Kind::Missing, Ok(Outcome::Missing)) => {}
                 (Kind::Failing, Err(Fault::Counter(ErrorKind::BadCounter)))
                 | (Kind::Forbidden, Err(Fault::Counter(ErrorKind::Denied)))
                 | (Kind::Held | Kind::Blocked | Kind::Endless, Err(Fault::Locked)) => {}
@@ -125,7 +127,7 @@ fn rows_with_problems_leave_connections_for_the_others() {
     for kind in [Kind::Blocked, Kind::Endless] {
         let mut sim = Simulation::new(8, healthy(1).chain([kind; 40]));
         sim.call(1..41);
-        (1..41).for_each(|row| sim.submit(&row.to_string(), 1, false));
+        (1..41).for_each(|row| sim.submit(&row.to_string(), 1, None));
         sim.run_for(300 * MILLISECOND);
         sim.call([0]);
         let (_, _, latency) = sim.replies.iter().find(|(call, ..)| call.row == 0).unwrap();
@@ -152,7 +154,7 @@ fn held_rows_are_polled_together() {
 fn lock_on_the_whole_table_splits_no_statement() {
     let mut sim = Simulation::new(8, healthy(1000));
     sim.is_table_locked = true;
-    (0..1000).for_each(|row| sim.submit(&row.to_string(), 1, false));
+    (0..1000).for_each(|row| sim.submit(&row.to_string(), 1, None));
     sim.run_for(TIMEOUT / 2);
     sim.is_table_locked = false;
     sim.settle();
@@ -171,7 +173,7 @@ fn contended_rows_take_one_turn_together() {
     sim.run_for(10 * MILLISECOND);
     sim.log.clear();
     for row in 0..50 {
-        sim.submit(&row.to_string(), 1, false);
+        sim.submit(&row.to_string(), 1, None);
         sim.run_for(MILLISECOND);
     }
     sim.settle();
@@ -194,7 +196,7 @@ fn statement_that_never_finishes_stops_blocking_other_contended_rows() {
     sim.round_trip = 40 * MILLISECOND;
     sim.call(0..2);
     sim.run_for(10 * MILLISECOND);
-    sim.submit("0", 1, false);
+    sim.submit("0", 1, None);
     let _frozen = sim.scheduler.next(sim.now).unwrap();
     sim.call([1]);
     assert!(sim.served() == 1 && sim.replies[0].2 >= TIMEOUT);
@@ -207,7 +209,7 @@ fn new_requests_do_not_overtake_those_that_wait_for_contended_rows() {
     sim.call(0..400);
     sim.replies.clear();
     for row in 0..400 {
-        sim.submit(&row.to_string(), 1, false);
+        sim.submit(&row.to_string(), 1, None);
         sim.run_for(MILLISECOND);
     }
     sim.settle();

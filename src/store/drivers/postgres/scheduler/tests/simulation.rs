@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use super::super::{
-    Caller, Cause, Form, MAX_HYBRID_COUNT, Operation, Outcome, Reply, Scheduler, Statement,
+    Advanced, Caller, Cause, Form, MAX_HYBRID_COUNT, Operation, Outcome, Reply, Scheduler,
+    Statement,
 };
 use crate::store::drivers::postgres::sql::{Increment, RowId, Table};
 use crate::store::error::ErrorKind;
 use crate::store::failure::{Failure, Fault};
+use crate::store::hybrid;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) const MILLISECOND: Duration = Duration::from_millis(1);
@@ -53,7 +55,7 @@ pub(super) struct Simulation {
     pub(super) scheduler: Scheduler<Call>,
     pub(super) now: Duration,
     pub(super) round_trip: Duration,
-    /// The kind and the value of each row. Row `n` starts at `n << 32`.
+    /// The kind and the value of each row. Row `n` starts at `n << 32`, and is hybrid if `n` is odd.
     pub(super) rows: Vec<(Kind, i64)>,
     pub(super) is_table_locked: bool,
     pub(super) rejects_sharing: bool,
@@ -80,18 +82,21 @@ impl Simulation {
     }
 
     /// Leading zeros in `name` give other spellings of one row. A count of zero is a cancelled call.
-    pub(super) fn submit(&mut self, name: &str, count: u64, is_hybrid: bool) {
+    /// A row that is hybrid gives half of the values, so that the two counts cannot be confused.
+    pub(super) fn submit(&mut self, name: &str, count: u64, is_hybrid: Option<bool>) {
         let row = name.parse().unwrap();
         let call = Call { row, count, submitted: self.now, floor: self.rows[row].1 };
         let row = RowId { table: Table::OnPath, name: name.into() };
-        let operation = Operation::Advance(Increment { row, count, is_hybrid });
+        let (if_plain, if_hybrid) = (count, count.div_ceil(2));
+        let increment = Increment { row, is_hybrid, if_plain, if_hybrid, identifies: false };
+        let operation = Operation::Advance(increment);
         self.scheduler.submit(operation, TIMEOUT, call, self.now);
     }
 
     /// Calls each of these rows once, and runs until all calls have ended.
     pub(super) fn call(&mut self, rows: impl IntoIterator<Item = usize>) {
         (self.log, self.replies) = Default::default();
-        rows.into_iter().for_each(|row| self.submit(&row.to_string(), 1, false));
+        rows.into_iter().for_each(|row| self.submit(&row.to_string(), 1, None));
         self.settle();
     }
 
@@ -145,7 +150,7 @@ impl Simulation {
         let (mut time, mut updated, mut outcomes) = (Duration::ZERO, HashMap::new(), Vec::new());
         for operation in statement.operations() {
             let Operation::Advance(increment) = operation else { panic!("{operation:?}") };
-            assert!(!increment.is_hybrid || increment.count <= MAX_HYBRID_COUNT.into());
+            assert!(increment.if_hybrid <= MAX_HYBRID_COUNT.into());
             let row: usize = increment.row.name.parse().unwrap();
             let (kind, last) = self.rows[row];
             outcomes.push(match (kind, form) {
@@ -171,8 +176,11 @@ impl Simulation {
                         Kind::Endless => 2 * TIMEOUT,
                         _ => time,
                     };
-                    updated.insert(row, last + increment.count as i64);
-                    Outcome::Advanced(updated[&row])
+                    let is_hybrid = increment.is_hybrid.or(Some(row % 2 == 1));
+                    let kind = hybrid::Kind::of(last, is_hybrid);
+                    let last = last + increment.count(kind) as i64;
+                    updated.insert(row, last);
+                    Outcome::Advanced(Advanced { last, kind, identity: String::new(), clock: None })
                 }
             });
         }
