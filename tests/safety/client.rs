@@ -79,11 +79,7 @@ impl Client {
 
     /// Asserts that calls succeed until the server has been verified again.
     pub async fn stays_served(&self) {
-        let start = Instant::now();
-        while start.elapsed() < VERDICT_EXPIRES {
-            self.is_served().await;
-            sleep(BETWEEN_CALLS).await;
-        }
+        self.keeps_calling().await.unwrap_or_else(|error| panic!("it is not served: {error:#}"));
         self.is_served().await;
     }
 
@@ -96,12 +92,32 @@ impl Client {
         self.fails(ErrorKind::Unsafe, words).await;
     }
 
-    /// Keeps calling, and asserts that the store notices a change that was made just now.
-    pub async fn becomes_refused(&self, words: &[&str]) {
+    /// Like `is_refused`, for a cause that only another listed server can show. The store waits just
+    /// a second for that server, so on a slow machine it may learn of the cause with a later verdict.
+    pub async fn is_refused_unless_slow(&self, words: &[&str]) {
+        for _ in 0..3 {
+            let start = Instant::now();
+            match self.call().await {
+                Ok(_) if start.elapsed() >= Duration::from_secs(1) => self.idles().await,
+                result => return assert_error(result, ErrorKind::Unsafe, words),
+            }
+        }
+        self.is_refused(words).await;
+    }
+
+    /// Keeps calling until a call fails, for as long as a verdict can last.
+    pub async fn keeps_calling(&self) -> Result<(), Error> {
         let start = Instant::now();
-        while start.elapsed() < VERDICT_EXPIRES && self.call().await.is_ok() {
+        while start.elapsed() < VERDICT_EXPIRES {
+            self.call().await?;
             sleep(BETWEEN_CALLS).await;
         }
+        Ok(())
+    }
+
+    /// Keeps calling, and asserts that the store notices a change that was made just now.
+    pub async fn becomes_refused(&self, words: &[&str]) {
+        _ = self.keeps_calling().await;
         self.is_refused(words).await;
     }
 

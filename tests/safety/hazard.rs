@@ -36,6 +36,11 @@ pub trait Rig: Sized + 'static {
     async fn spoil(&mut self) -> &'static [&'static str];
 
     async fn fix(&mut self);
+
+    /// Whether only another server in the URL shows the hazard.
+    fn is_on_another_server(&self) -> bool {
+        false
+    }
 }
 
 pub fn add<R: Rig>(table: &mut Table, moments: &[Moment], hazards: &[R::Hazard]) {
@@ -61,12 +66,22 @@ async fn is_refused_until_fixed<R: Rig>(hazard: R::Hazard, moment: Moment) {
 
     let words = rig.spoil().await;
     match moment {
-        Moment::UnderLoad => client.becomes_refused(words).await,
+        Moment::UnderLoad => {
+            // A verification in the background can miss a slow answer, and no call shows that.
+            if client.keeps_calling().await.is_ok() && rig.is_on_another_server() {
+                client.idles().await;
+            }
+        }
         Moment::WhileIdle => client.idles().await,
         _ => {}
     }
-    client.is_refused(words).await;
-    client.peer(&rig.url()).is_refused(words).await;
+    for client in [&client, &client.peer(&rig.url())] {
+        if rig.is_on_another_server() {
+            client.is_refused_unless_slow(words).await;
+        } else {
+            client.is_refused(words).await;
+        }
+    }
 
     rig.fix().await;
     client.recovers().await;

@@ -140,6 +140,10 @@ impl Rig for Servers {
         }
     }
 
+    fn is_on_another_server(&self) -> bool {
+        self.hazard == Hazard::SecondPrimary
+    }
+
     async fn fix(&mut self) {
         match self.hazard {
             Hazard::NoFsync | Hazard::HybridAhead => self.primary.set("fsync", "on").await,

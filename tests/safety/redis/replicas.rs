@@ -46,7 +46,7 @@ async fn promoted_replica_is_refused() {
     client.is_served().await;
     address.retarget(replica.port());
     address.cut();
-    client.is_refused(&["replica", "hybrid"]).await;
+    client.is_refused(&["may lack writes", "hybrid"]).await;
 
     // A hybrid counter needs none of the lost writes.
     client.peer(&format!("{}?hybrid=true", replica.url())).is_served().await;
@@ -59,7 +59,7 @@ async fn restart_is_refused_after_the_replica_has_gone() {
     client.stays_served().await;
 
     primary.restart().await;
-    client.is_refused(&["replica"]).await;
+    client.is_refused(&["may lack writes"]).await;
     client.peer(&primary.url()).is_served().await;
 }
 
