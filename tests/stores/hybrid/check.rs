@@ -8,7 +8,7 @@ use super::{HOUR, ahead};
 use crate::common::checks::assert_fails;
 use crate::common::postgres::{Server, app_url};
 use crate::common::redis::{DURABLE, Site, VOLATILE};
-use crate::common::{DeadPort, until};
+use crate::common::{DeadPort, PATIENCE, until};
 
 const HALF_A_SECOND: Duration = Duration::from_millis(500);
 /// Over a second, however slowly the test runs.
@@ -30,7 +30,8 @@ async fn set_key(site: &Site, lead: Duration) {
 async fn redis_needs_no_log_and_is_left_as_it_was() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
-    assert_unsafe(site.store().check().await, "appendonly");
+    assert_unsafe(site.store().hybrid(false).check().await, "appendonly");
+    site.store().check().await.unwrap();
     let redis = site.store().hybrid(true);
     redis.check().await.unwrap();
     assert_eq!(site.run::<u64>(&["DBSIZE"]).await, 0);
@@ -55,8 +56,7 @@ async fn redis_may_hide_its_settings_unless_the_counter_is_ahead() {
         if !is_renamed {
             site.run::<()>(&["ACL", "SETUSER", "default", "-config"]).await;
         }
-        let plain = site.store().check().await.unwrap_err();
-        assert_eq!(plain.kind(), ErrorKind::Denied, "{plain:#}");
+        assert_unsafe(site.store().hybrid(false).check().await, "CONFIG");
         site.store().hybrid(true).check().await.unwrap();
 
         set_key(&site, HOUR).await;
@@ -91,7 +91,7 @@ async fn redis_counter_that_is_ahead_must_have_no_replica() {
 
     set_key(&site, HOUR).await;
     assert_unsafe(redis.check().await, "ahead");
-    assert_fails(redis.check().await, ErrorKind::Unsafe, "asynchronous replica");
+    assert_fails(redis.check().await, ErrorKind::Unsafe, "replica");
 }
 
 #[tokio::test]
@@ -102,8 +102,7 @@ async fn redis_replica_is_refused() {
     site.follow(primary.number()).await;
     for is_read_only in ["yes", "no"] {
         site.run::<()>(&["CONFIG", "SET", "replica-read-only", is_read_only]).await;
-        let error = site.store().hybrid(true).retry_for(Duration::ZERO).check().await.unwrap_err();
-        assert!(error.to_string().contains("replica"), "{error:#}");
+        assert_unsafe(site.store().hybrid(true).retry_for(Duration::ZERO).check().await, "replica");
     }
 }
 
@@ -120,9 +119,7 @@ async fn postgres_needs_no_fsync_unless_the_counter_is_ahead() {
     set(HOUR).await;
     hybrid.check().await.unwrap();
 
-    server.sql("ALTER SYSTEM SET fsync = off").await;
-    server.sql("SELECT pg_reload_conf()").await;
-    until("fsync is off", async || server.sql("SHOW fsync").await == "off").await;
+    server.set("fsync", "off").await;
     set(HALF_A_MINUTE).await;
     assert_unsafe(hybrid.check().await, "ahead");
     set(HALF_A_SECOND).await;
@@ -139,6 +136,7 @@ async fn postgres_needs_no_fsync_unless_the_counter_is_ahead() {
 async fn postgres_standby_is_refused() {
     let primary = Server::new().await;
     let standby = Server::standby_of(primary.port.number()).await;
-    let error = standby.store().hybrid(true).retry_for(Duration::ZERO).check().await.unwrap_err();
-    assert!(format!("{error:#}").contains("read-only"), "{error:#}");
+    let store = standby.store().hybrid(true).timeout(PATIENCE);
+    assert_unsafe(store.check().await, "read-only");
+    assert_unsafe(store.assume_safe(true).check().await, "read-only");
 }

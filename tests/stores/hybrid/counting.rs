@@ -11,7 +11,7 @@ use tower_coalesce::{Count, Range};
 use super::{HOUR, ahead, now};
 use crate::common::checks::{fails_at_once, traffic};
 use crate::common::postgres::{self, Server};
-use crate::common::redis::{self, Site, VOLATILE};
+use crate::common::redis::{self, DURABLE, Site, VOLATILE};
 use crate::common::{Ledger, PATIENCE, Proxy};
 
 /// The millisecond that a counter may lead the clock by, and the one that has begun.
@@ -21,7 +21,7 @@ const LEAD: Duration = Duration::from_millis(2);
 async fn in_memory() {
     let memory = Memory::new();
     let set = async |last| memory.clone().values::<i64>().set(last);
-    Counter { plain: memory.clone().into(), set }.counts_as_hybrid().await;
+    Counter { plain: memory.clone().hybrid(false).into(), set }.counts_as_hybrid().await;
 }
 
 #[tokio::test]
@@ -30,7 +30,9 @@ async fn in_redis() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
     let set = async |last: i64| site.run(&["SET", "clock", &last.to_string()]).await;
-    Counter { plain: site.store().into(), set }.counts_as_hybrid().await;
+    // A server that logs every write would be too slow to outrun its clock.
+    let plain = site.store().hybrid(false).assume_safe(true).into();
+    Counter { plain, set }.counts_as_hybrid().await;
     takes_one_round_trip(site.port.number(), redis::url).await;
 }
 
@@ -39,7 +41,7 @@ async fn in_redis() {
 async fn in_postgres() {
     let server = Server::new().await;
     let set = async |last| _ = server.sql(&format!("UPDATE counters SET last = {last}")).await;
-    Counter { plain: server.store().into(), set }.counts_as_hybrid().await;
+    Counter { plain: server.store().hybrid(false).into(), set }.counts_as_hybrid().await;
     takes_one_round_trip(server.port.number(), |port| postgres::url(&[port])).await;
 }
 
@@ -62,7 +64,7 @@ async fn huge_ranges_repeat_nothing_while_redis_keeps_losing_the_key() {
 #[ignore = "needs Debian's redis-server"]
 async fn redis_counter_that_is_far_ahead_is_not_throttled() {
     let site = Site::new();
-    let _server = site.start(VOLATILE).await;
+    let _server = site.start(DURABLE).await;
     site.run::<()>(&["SET", "clock", &ahead(HOUR).to_string()]).await;
     let store = site.store().hybrid(true).into();
     assert_eq!(take(&store, 100_000).await.count().get(), 100_000);

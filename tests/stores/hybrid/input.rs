@@ -47,10 +47,12 @@ async fn user_who_may_not_run_the_script_is_told_so() {
     let _server = site.start(VOLATILE).await;
     let redis = site.store().hybrid(true);
     for rule in ["-@scripting", "-time", "-set"] {
+        site.run::<()>(&["ACL", "SETUSER", "default", "+@all"]).await;
+        site.run::<()>(&["SET", "clock", "5"]).await;
         site.run::<()>(&["ACL", "SETUSER", "default", "+@all", rule]).await;
         let error = fails_at_once(&redis, "script").await;
         assert_eq!(error.kind(), ErrorKind::Denied, "{rule}: {error:#}");
-        assert!(one(&site.store()).await.unwrap() < 10, "{rule}: the counter has jumped");
+        assert!(site.run::<u64>(&["GET", "clock"]).await < 10, "{rule}: the counter has jumped");
     }
 
     for rule in ["-@scripting", "-set", "-incrby"] {

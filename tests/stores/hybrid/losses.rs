@@ -1,5 +1,5 @@
 //! Servers that lose writes under load. Each loss is also dealt to a plain counter, which must go
-//! backwards, to prove that something was lost.
+//! backwards, to prove that something was lost. That counter's server is assumed to be safe.
 
 use tower_coalesce::Coalesce;
 use tower_coalesce::store::{Postgres, Redis};
@@ -19,13 +19,15 @@ struct Load {
 impl Load {
     async fn on_redis(port: u16, is_hybrid: bool) -> Self {
         let store = |()| Redis::new(&redis::url(port), "clock").unwrap().retry_for(PATIENCE);
-        Self::start([(); 2].map(store).map(|store| store.hybrid(is_hybrid)), is_hybrid).await
+        let stores = [(); 2].map(store).map(|it| it.hybrid(is_hybrid).assume_safe(!is_hybrid));
+        stores[0].create().await.unwrap();
+        Self::start(stores, is_hybrid).await
     }
 
     async fn on_postgres(ports: [&[u16]; 2], is_hybrid: bool) -> Self {
         let store = |ports| Postgres::new(&postgres::url(ports), "orders").unwrap();
         let stores = ports.map(|ports| store(ports).retry_for(PATIENCE).hybrid(is_hybrid));
-        Self::start(stores, is_hybrid).await
+        Self::start(stores.map(|it| it.assume_safe(!is_hybrid)), is_hybrid).await
     }
 
     async fn start(stores: [impl Store; 2], is_hybrid: bool) -> Self {
@@ -57,6 +59,9 @@ async fn redis_loses_its_keys_and_scripts_ten_times() {
         for _ in 0..times {
             site.run::<()>(&["SCRIPT", "FLUSH"]).await;
             site.run::<()>(&["FLUSHALL"]).await;
+            if !is_hybrid {
+                site.run::<()>(&["SET", "clock", "0"]).await;
+            }
             load.assert_only_hybrid_goes_on().await;
         }
     }

@@ -30,6 +30,7 @@ async fn unlogged_table_is_unsafe_for_a_plain_counter() {
         let store = store.clone().table("public", table).unwrap();
         let fix = format!("ALTER TABLE {unlogged} SET LOGGED");
         assert_fails(store.check().await, ErrorKind::Unsafe, &fix);
+        assert_fails(one(&store).await, ErrorKind::Unsafe, &fix);
         store.hybrid(true).check().await.unwrap();
     }
 

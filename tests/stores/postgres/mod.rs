@@ -1,10 +1,13 @@
 mod check;
 mod pool;
+mod rows;
 mod standbys;
+mod verification;
 
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use tokio::time;
 use tower::Layer;
 use tower_coalesce::CoalesceLayer;
 use tower_coalesce::store::{ErrorKind, Postgres};
@@ -20,6 +23,12 @@ const OTHERS: &str =
 
 fn orders(url: &str) -> Postgres {
     Postgres::new(url, "orders").unwrap()
+}
+
+async fn skip_time(duration: Duration) {
+    time::pause();
+    time::advance(duration).await;
+    time::resume();
 }
 
 #[tokio::test]
@@ -124,6 +133,16 @@ async fn wrong_password_fails_at_once_and_shows_its_code() {
 
     fails_at_once(&orders(&url.replace(PASSWORD, "")), "password missing").await;
     fails_at_once(&orders(&format!("{url}x")), "does not exist").await;
+}
+
+#[tokio::test]
+async fn panic_in_password_with_fails_the_request() {
+    async fn vault() -> std::io::Result<String> {
+        panic!("no vault")
+    }
+    let dead = DeadPort::new();
+    let postgres = orders(&url(&[dead.number()])).password_with(vault);
+    assert_eq!(fails_at_once(&postgres, "no vault").await.kind(), ErrorKind::Other);
 }
 
 #[tokio::test]

@@ -6,11 +6,11 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
-use tokio::time::{self, timeout};
+use tokio::time::timeout;
 use tower_coalesce::Timestamp;
 use tower_coalesce::store::{ErrorKind, Postgres};
 
-use super::orders;
+use super::{orders, skip_time};
 use crate::common::checks::{assert_fails, one};
 use crate::common::postgres::{Server, url};
 use crate::common::{PATIENCE, Proxy, until};
@@ -27,12 +27,6 @@ async fn open_connections(store: &Postgres, proxy: &Proxy, connections: usize) {
     })
     .await;
     burst().await;
-}
-
-async fn skip_time(duration: Duration) {
-    time::pause();
-    time::advance(duration).await;
-    time::resume();
 }
 
 #[tokio::test]

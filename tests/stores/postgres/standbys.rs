@@ -21,17 +21,24 @@ async fn primary_serves_what_a_lagging_standby_has_not_received() {
     primary.sql(setup).await;
 
     // The standby lacks the table, or the row, or only the row's latest value.
-    for (table, name) in [("late", "orders"), ("counters", "new"), ("counters", "orders")] {
+    let counters = [("late", "orders"), ("counters", "new"), ("counters", "orders")];
+    for (is_assumed_safe, (table, name)) in
+        [true, false].into_iter().flat_map(|it| counters.map(|counter| (it, counter)))
+    {
         // A new store starts at the standby.
         let store = || {
             let store = orders(&url(&[standby.port.number(), primary.port.number()]));
+            // Without the server tests, only the replies to the operations reveal the standby.
+            let store = store.assume_safe(is_assumed_safe).hybrid(!is_assumed_safe);
             let store = store.timeout(PATIENCE).retry_for(Duration::ZERO);
             store.table("public", table).unwrap().sequence(name).unwrap()
         };
-        assert_eq!(one(&store()).await.unwrap(), 1);
+        let value = one(&store()).await.unwrap();
+        assert!(if is_assumed_safe { value == 1 } else { value > 1 << 58 }, "{value}");
+        let raised = Timestamp::new(value + 9);
         store().create().await.unwrap();
-        store().raise_to(Timestamp::new(10)).await.unwrap();
-        store().check_above(Timestamp::new(10)).await.unwrap();
-        assert_eq!(store().current().await.unwrap().get(), 10);
+        store().raise_to(raised).await.unwrap();
+        store().check_above(raised).await.unwrap();
+        assert_eq!(store().current().await.unwrap(), raised);
     }
 }

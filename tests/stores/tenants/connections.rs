@@ -11,7 +11,7 @@ use tower_coalesce::{CoalesceLayer, Timestamp};
 use super::{MAX_CONNECTIONS, ROUND_TRIP, first_value, server_with, store_without_retries, tenant};
 use crate::common::checks::one;
 use crate::common::postgres::{Server, url};
-use crate::common::redis::{self, Site, VOLATILE};
+use crate::common::redis::{self, DURABLE, Site};
 use crate::common::{PATIENCE, Proxy, until};
 
 const TENANTS: u64 = 2000;
@@ -64,7 +64,9 @@ async fn quiet_tenants_share_statements_on_a_distant_postgres() {
 #[ignore = "needs Debian's redis-server"]
 async fn quiet_tenants_share_one_connection_to_a_distant_redis() {
     let site = Site::new();
-    let _server = site.start(VOLATILE).await;
+    let _server = site.start(DURABLE).await;
+    site.run::<()>(&["EVAL", &format!("for n = 0, {TENANTS} do redis.call('SET', n, 0) end"), "0"])
+        .await;
     let proxy = Proxy::delayed(site.port.number(), ROUND_TRIP);
     let values = call_quiet_tenants(redis(&proxy)).await;
     assert_eq!(values, [[1; TENANTS as usize], [2; TENANTS as usize]].concat());
@@ -75,7 +77,8 @@ async fn quiet_tenants_share_one_connection_to_a_distant_redis() {
 #[ignore = "needs Debian's redis-server"]
 async fn cancelled_calls_do_not_close_the_redis_connection() {
     let site = Site::new();
-    let _server = site.start(VOLATILE).await;
+    let _server = site.start(DURABLE).await;
+    site.run::<()>(&["SET", "clock", "0"]).await;
     for is_hybrid in [false, true] {
         let proxy = Proxy::delayed(site.port.number(), 2 * ROUND_TRIP);
         give_up_again_and_again(redis(&proxy).hybrid(is_hybrid).unwrap()).await;
@@ -100,7 +103,7 @@ async fn cancelled_calls_fail_over_from_a_standby() {
     // It takes two round trips to be refused there, and each caller waits for one.
     let far = Proxy::delayed(standby.port.number(), 3 * ROUND_TRIP);
     let store = Postgres::new(&url(&[far.port, primary.port.number()]), "orders").unwrap();
-    let clock = CoalesceLayer::new().layer(store);
+    let clock = CoalesceLayer::new().layer(store.hybrid(true));
     until("a call is answered", async || {
         timeout(3 * ROUND_TRIP, clock.fresh()).await.is_ok_and(|result| result.is_ok())
     })

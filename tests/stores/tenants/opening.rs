@@ -12,7 +12,7 @@ use tower_coalesce::{CoalesceLayer, Sequences, Timestamp};
 
 use super::ROUND_TRIP;
 use crate::common::postgres::{Server, url};
-use crate::common::redis::{Site, VOLATILE};
+use crate::common::redis::{DURABLE, Site};
 use crate::common::{PATIENCE, Proxy};
 
 #[tokio::test]
@@ -28,7 +28,7 @@ async fn new_tenants_who_are_called_twice_at_once_are_each_created_once() {
         let sequence = store.sequence(&tenant.to_string()).unwrap();
         async move {
             sequence.create().await?;
-            Ok::<_, store::Error>(CoalesceLayer::new().close_on_regression(true).layer(sequence))
+            Ok::<_, store::Error>(CoalesceLayer::new().layer(sequence))
         }
     });
 
@@ -50,8 +50,7 @@ fn start(redis: Redis, data: Data) -> Sequences {
     let tenants = Sequences::new(move |name: String| {
         let (redis, data) = (redis.clone(), data.clone());
         async move {
-            let clock =
-                CoalesceLayer::new().close_on_regression(true).layer(redis.sequence(&name)?);
+            let clock = CoalesceLayer::new().layer(redis.sequence(&name)?);
             if let Some(highest) = data.lock().unwrap().get(&name) {
                 clock.observe(*highest);
             }
@@ -65,7 +64,8 @@ fn start(redis: Redis, data: Data) -> Sequences {
 #[ignore = "needs Debian's redis-server"]
 async fn rewind_is_seen_after_a_restart_and_stops_that_tenant_until_it_is_fixed() {
     let site = Site::new();
-    let _server = site.start(VOLATILE).await;
+    let _server = site.start(DURABLE).await;
+    site.run::<()>(&["MSET", "a", "0", "b", "0"]).await;
     let data = Data::default();
     let tenants = start(site.store(), data.clone());
     for name in ["a", "b"].repeat(40) {
@@ -73,7 +73,7 @@ async fn rewind_is_seen_after_a_restart_and_stops_that_tenant_until_it_is_fixed(
         data.lock().unwrap().insert(name.to_owned(), value);
     }
     drop(tenants);
-    site.run::<()>(&["DEL", "a"]).await;
+    site.run::<()>(&["SET", "a", "0"]).await;
 
     // If each call reopened the tenant, this many calls would raise the counter above the data.
     let tenants = start(site.store(), data);

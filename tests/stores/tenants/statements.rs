@@ -54,6 +54,28 @@ async fn plain_and_hybrid_sequences_share_a_statement() {
 
 #[tokio::test]
 #[ignore = "needs Debian's postgresql"]
+async fn stored_value_decides_how_requests_for_one_counter_are_split() {
+    let server = server_with(OTHER_TENANTS).await;
+    let store = store_without_retries(server.port.number());
+    for (start, longest) in [(0, 100_000), (HYBRID, 4096)] {
+        server.sql(&format!("UPDATE counters SET last = {start} WHERE name = 'orders'")).await;
+        let take = async |count| {
+            let range = store.clone().oneshot(Count::new(count).unwrap()).await.unwrap();
+            assert_eq!(range.count().get(), count.min(longest));
+            range
+        };
+        let requests = join_all([3, 100_000, 5, 3000, 100_000, 7].map(take));
+        let mut ranges = among_other_tenants(&server, &store, requests).await;
+        ranges.sort_by_key(|range| range.first());
+        assert!(ranges.windows(2).all(|pair| pair[0].last() < pair[1].first()), "{ranges:?}");
+        let (first, last) = (ranges[0].first().get(), ranges[5].last().get());
+        assert_eq!(store.current().await.unwrap().get(), last);
+        assert!(if start == 0 { (first, last) == (1, 203_015) } else { first > HYBRID + 1 });
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
 async fn requests_for_one_counter_get_a_range_each() {
     let server = server_with(OTHER_TENANTS).await;
     let store = store_without_retries(server.port.number());
@@ -69,7 +91,7 @@ async fn requests_for_one_counter_get_a_range_each() {
         let mut ranges = among_other_tenants(&server, &store, join_all((1..=20).map(take))).await;
         ranges.sort_by_key(|range| range.first());
         assert!(ranges.windows(2).all(|pair| pair[0].last() < pair[1].first()), "{ranges:?}");
-        assert_eq!(one(&store).await.unwrap(), ranges[19].last().get() + 1);
+        assert_eq!(one(&store.clone().hybrid(false)).await.unwrap(), ranges[19].last().get() + 1);
         assert!(!hybrid_counts.is_empty() || ranges[19].last().get() == 210, "{ranges:?}");
     }
 }

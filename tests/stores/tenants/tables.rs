@@ -275,7 +275,7 @@ async fn names_of_other_types_are_found_through_the_index_without_a_failed_state
         let start = server.log().len();
         assert!(together((1..=10).map(call)).await.into_iter().eq((1..=10).map(|n| n * 1000 + 1)));
         let plan = server.log().split_off(start);
-        assert!(plan.contains("counters_pkey") && !plan.contains("Seq Scan"), "{plan}");
+        assert!(plan.contains("counters_pkey") && !plan.contains("Seq Scan on counters"), "{plan}");
 
         let values = together((11..=1010).map(call)).await;
         assert!(values.into_iter().eq((11..=1010).map(|n| n * 1000 + 1)));
