@@ -116,8 +116,12 @@ async fn no_part_of_a_password_is_shown() {
         };
     }
     let (mut rng, mut requests, mut leaks) = (Rng::with_seed(1), 0, Vec::new());
-    for form in FORMS.iter().cycle().take(5000) {
-        let (mangled, password) = (mangle(form, &mut rng), password(&mut rng));
+    let random =
+        FORMS.iter().cycle().take(5000).map(|it| (it, mangle(it, &mut rng), password(&mut rng)));
+    // Without its first colon, a password with a colon starts in the user's name. Chance rarely
+    // makes that case.
+    let lost_colons = FORMS.iter().map(|it| (it, it.replace(":$", "$"), "hunter:qzx".to_owned()));
+    for (form, mangled, password) in random.chain(lost_colons) {
         if is_beyond_help(form, &mangled, &password) {
             continue;
         }
