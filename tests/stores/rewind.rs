@@ -10,6 +10,13 @@ use crate::common::checks::clients;
 use crate::common::redis::{Site, VOLATILE};
 use crate::common::{Ledger, PATIENCE, until};
 
+/// Makes both mistakes: it trusts a server that loses writes, and creates the counter at each start.
+async fn plain_clients(site: &Site) -> [Coalesce; 2] {
+    let store = || site.store().assume_safe(true);
+    store().create().await.unwrap();
+    clients([store(), store()])
+}
+
 /// Calls until 200 calls have failed. If the coalescer had not closed, that many requests would
 /// take the counter past its high-water mark.
 async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, ledger: &RefCell<Ledger>) {
@@ -40,7 +47,7 @@ async fn caller(clock: &Coalesce, alarmed: &Cell<bool>, ledger: &RefCell<Ledger>
 async fn no_value_is_handed_out_after_a_rewind_under_load() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
-    let clocks = clients([site.store(), site.store()]);
+    let clocks = plain_clients(&site).await;
     let (alarms, ledger) = ([Cell::new(false), Cell::new(false)], RefCell::default());
 
     let callers = (0..32).map(|n| caller(&clocks[n % 2], &alarms[n % 2], &ledger));
@@ -59,16 +66,16 @@ async fn no_value_is_handed_out_after_a_rewind_under_load() {
 async fn observe_catches_a_rewind_across_a_restart_of_both_sides() {
     let site = Site::new();
     let server = site.start(VOLATILE).await;
-    let [before, _] = clients([site.store(), site.store()]);
+    let [before, _] = plain_clients(&site).await;
     let committed = before.ranges().fresh(Count::new(1000).unwrap()).await.unwrap().last();
     drop(before);
     server.kill().await;
     let _server = site.start(VOLATILE).await;
 
-    for unaware in clients([site.store(), site.store()]) {
+    for unaware in plain_clients(&site).await {
         assert!(unaware.fresh().await.unwrap() < committed, "a new process cannot tell");
     }
-    for after in clients([site.store(), site.store()]) {
+    for after in plain_clients(&site).await {
         after.observe(committed);
         assert!(after.fresh().await.unwrap_err().is_regression());
         assert!(after.is_closed());

@@ -157,6 +157,8 @@ async fn is_raised_or_verified(store: &Any, abilities: Abilities) {
     // Neither number fits in a float.
     let high = if abilities.is_hybrid { (last + 60 * MINUTE) | 1 } else { (1 << 53) + 1 };
     let raised = store.raise_to(Timestamp::new(high)).await;
+    let created = store.create_above(Timestamp::new(high)).await;
+    assert_eq!(created.map_err(|it| it.kind()), raised.as_ref().copied().map_err(|it| it.kind()));
     match abilities.raise_advice {
         None => assert_eq!((raised.unwrap(), one(store).await.unwrap()), ((), high + 1)),
         Some(advice) => assert_fails(raised, ErrorKind::Unsupported, advice),

@@ -66,19 +66,17 @@ async fn redis() {
     let _server = site.start(DURABLE).await;
     let store = open(&site.url());
     assert_fails(store.current().await, ErrorKind::NoCounter, "does not exist");
-    store.check_above(Timestamp::new(0)).await.unwrap();
-    assert_fails(store.check_above(Timestamp::new(1)).await, ErrorKind::Unsafe, "is at 0, but 1");
+    assert_fails(store.check_above(Timestamp::new(0)).await, ErrorKind::NoCounter, "`create`");
     hybrid_counts_as_its_clock(store).await;
     assert_eq!(site.run::<u64>(&["DBSIZE"]).await, 0);
 
     detects_a_rewind(|| open(&site.url()), async || site.run(&["SET", "commits", "7"]).await).await;
     hybrid_counts_as_its_clock(open(&site.url())).await;
 
-    // `check` passes for a user who may not read the key, but `check_above` cannot.
+    // A script must read the key.
     let login = format!(">{PASSWORD}");
     site.run::<()>(&["ACL", "SETUSER", "blind", "on", &login, "~*", "+incrby", "+config"]).await;
     let blind = open(&site.url().replace("//", "//blind"));
-    blind.check().await.unwrap();
     assert_fails(blind.check_above(Timestamp::new(0)).await, ErrorKind::Denied, "permission");
 }
 
@@ -87,6 +85,7 @@ async fn redis() {
 async fn check_above_refuses_what_check_refuses() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
+    site.run::<()>(&["SET", "commits", "7"]).await;
     let refused = open(&site.url()).check_above(Timestamp::new(0)).await;
     assert_fails(refused, ErrorKind::Unsafe, "appendonly");
 }

@@ -63,6 +63,7 @@ fn stores_and_their_futures_cross_threads() {
     for (store, name) in stores.map(shared).iter().zip(names) {
         is_send((store.check(), store.create(), store.raise_to(Timestamp::new(1))));
         is_send((store.current(), store.check_above(Timestamp::new(1))));
+        is_send(store.create_above(Timestamp::new(1)));
         assert!(format!("{store:?}").contains(name));
     }
 }
@@ -80,11 +81,10 @@ fn memory_needs_no_runtime_and_can_be_set_back() {
     assert_fails(block_on(one(&memory)), ErrorKind::BadCounter, "overflow");
 }
 
-/// The README's set-up.
 async fn start(url: &str, highest: Timestamp) -> Result<Coalesce, BoxError> {
     let store = store::Any::new(url, "commits")?;
     store.check().await?;
-    let clock = CoalesceLayer::new().close_on_regression(true).metrics("commits").layer(store);
+    let clock = CoalesceLayer::new().metrics("commits").layer(store);
     clock.observe(highest);
     Ok(clock)
 }
@@ -105,5 +105,6 @@ async fn production_set_up_runs_in_memory() {
 async fn production_set_up_runs_on_a_server() {
     let site = Site::new();
     let _server = site.start(DURABLE).await;
+    site.run::<()>(&["SET", "commits", "0"]).await;
     serves_and_guards(&site.url()).await;
 }

@@ -22,7 +22,9 @@ async fn redis_replica_is_refused_even_if_writable() {
         site.run::<()>(&["CONFIG", "SET", "replica-read-only", read_only]).await;
         assert_fails(site.store().check().await, ErrorKind::Unsafe, "replica");
     }
+    assert_fails(one(&site.store()).await, ErrorKind::Unsafe, "replica");
     site.run::<()>(&["REPLICAOF", "NO", "ONE"]).await;
+    site.store().create().await.unwrap();
     site.store().check().await.unwrap();
 }
 
@@ -45,14 +47,14 @@ async fn redis_is_refused_until_its_first_log_is_written_but_not_during_a_later_
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
     let redis = site.store().retry_for(Duration::ZERO);
-    one(&redis).await.unwrap();
+    site.run::<()>(&["SET", "clock", "1"]).await;
     let delay =
         async |micros| site.run::<()>(&["CONFIG", "SET", "rdb-key-save-delay", micros]).await;
     let rewrites = async || site.info("aof_rewrite_in_progress").await;
 
     delay("20000000").await;
     site.run::<()>(&["CONFIG", "SET", "appendfsync", "always", "appendonly", "yes"]).await;
-    assert_fails(redis.check().await, ErrorKind::Unavailable, "wait for the first rewrite");
+    assert_fails(redis.check().await, ErrorKind::Unsafe, "wait for its first rewrite");
 
     // Only a new rewrite forgets the delay.
     delay("0").await;
@@ -74,7 +76,7 @@ async fn redis_key_must_be_an_integer_that_stays() {
     let _server = site.start(DURABLE).await;
     for (command, kind, cause) in [
         (&["LPUSH", "clock", "1"][..], ErrorKind::BadCounter, "WRONGTYPE"),
-        (&["SET", "clock", "+1"], ErrorKind::BadCounter, "no integer"),
+        (&["SET", "clock", "+1"], ErrorKind::BadCounter, "not an integer"),
         (&["SET", "clock", "1", "EX", "1000"], ErrorKind::Unsafe, "PERSIST"),
     ] {
         site.run::<()>(command).await;

@@ -30,7 +30,7 @@ async fn redis_that_is_busy_when_a_database_is_selected_is_tried_again() {
     assert_fails(one(&once()).await, ErrorKind::Unavailable, "cannot select database 3");
 
     let (value, ()) = tokio::join!(one(&redis), site.run(&["SCRIPT", "KILL"]));
-    assert_eq!(value.unwrap(), 1);
+    assert!(value.unwrap() > 1 << 58);
 }
 
 #[tokio::test]

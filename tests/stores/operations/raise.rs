@@ -88,9 +88,11 @@ async fn memory() {
 async fn redis() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
-    no_value_repeats_under_traffic([site.store().into(), site.store().into()]).await;
+    let store = || Any::from(site.store().assume_safe(true));
+    store().create().await.unwrap();
+    no_value_repeats_under_traffic([store(), store()]).await;
     let set = async |last: i64| site.run(&["SET", "exact", &last.to_string()]).await;
-    is_exact(&site.store().into(), set).await;
+    is_exact(&store(), set).await;
 }
 
 #[tokio::test]
@@ -151,13 +153,11 @@ async fn redis_leaves_a_bad_key_and_an_expiry_alone() {
 async fn redis_user_with_the_fewest_permissions_can_do_all_but_raise() {
     let site = Site::new();
     let _server = site.start(DURABLE).await;
-    let password = format!(">{PASSWORD}");
-    let user = ["ACL", "SETUSER", "app", "on", &password, "~clock", "+incrby", "+config|get"];
-    site.run::<()>(&user).await;
+    site.add_user(&format!("app on >{PASSWORD} ~clock +eval +get +incrby +config|get +info")).await;
     let redis = Redis::new(&site.url().replace("//:", "//app:"), "clock").unwrap();
 
-    redis.check().await.unwrap();
     redis.create().await.unwrap();
+    redis.check().await.unwrap();
     assert_eq!(one(&redis).await.unwrap(), 1);
     assert_fails(redis.raise_to(Timestamp::new(9)).await, ErrorKind::Denied, "permissions EVAL");
     assert_eq!(one(&redis).await.unwrap(), 2);

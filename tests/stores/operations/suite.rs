@@ -34,7 +34,7 @@ async fn example_oracle() {
 async fn redis() {
     let site = Site::new();
     let _server = site.start(DURABLE).await;
-    open(&site.url()).check().await.unwrap();
+    assert_fails(open(&site.url()).check().await, ErrorKind::NoCounter, "`create`");
     assert_eq!(site.run::<u64>(&["DBSIZE"]).await, 0, "`check` changes nothing");
     behaves([open(&site.url()), open(&site.url())], Abilities::ALL).await;
     assert_fails(open(&site.url().replace('@', "x@")).check().await, ErrorKind::Denied, "log in");
@@ -45,7 +45,11 @@ async fn redis() {
 async fn hybrid_redis() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
-    behaves([(); 2].map(|()| open(&site.url()).hybrid(true).unwrap()), Abilities::HYBRID).await;
+    open(&site.url()).check().await.unwrap();
+    assert_eq!(site.run::<u64>(&["DBSIZE"]).await, 0, "`check` changes nothing");
+    // The suite raises the counter far ahead of the clock.
+    let open = |()| open(&site.url()).hybrid(true).unwrap().assume_safe(true);
+    behaves([(); 2].map(open), Abilities::HYBRID).await;
 }
 
 #[tokio::test]

@@ -11,14 +11,19 @@ use crate::common::redis::{Cluster, Site, call_tenants};
 use crate::common::suite::{Abilities, behaves};
 use crate::common::{DeadPort, PATIENCE};
 
+async fn scripts(site: &Site) -> u64 {
+    site.calls("eval").await + site.calls("evalsha").await
+}
+
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
 async fn passes_the_shared_suite() {
     let cluster = Cluster::start().await;
     let url = cluster.url();
-    let open = || Any::new(&url, "commits").unwrap().timeout(PATIENCE).hybrid(true).unwrap();
+    let open = || Any::new(&url, "commits").unwrap().timeout(PATIENCE);
     open().check().await.unwrap();
-    behaves([open(), open()], Abilities::HYBRID).await;
+    // The suite raises the counter far ahead of the clock.
+    behaves([open(), open()].map(|it| it.assume_safe(true)), Abilities::HYBRID).await;
 }
 
 #[tokio::test]
@@ -39,11 +44,11 @@ async fn tenants_go_straight_to_their_shards_on_one_connection_each() {
     for (node, before) in cluster.nodes.iter().zip(before) {
         let keys: u64 = node.site.run(&["DBSIZE"]).await;
         assert!(keys > 250, "{keys} keys");
-        assert_eq!(node.site.calls("eval").await, keys, "a request was redirected");
+        assert_eq!(scripts(&node.site).await, keys, "a request was redirected");
         assert_eq!(node.proxy.connections() - before, 1);
     }
     let redirected = one(&cluster.nodes[5].site.store()).await;
-    assert_fails(redirected, ErrorKind::Unsupported, "must be redis+cluster://");
+    assert_fails(redirected, ErrorKind::Unsafe, "must be redis+cluster://");
 }
 
 /// The users have only the permissions that `docs/redis.md` lists.
@@ -75,9 +80,9 @@ async fn migration_under_load_repeats_nothing() {
     cluster.until_healthy().await;
     cluster.migrate("clock").await;
     one(&store).await.unwrap();
-    let redirects = cluster.nodes[source].site.calls("eval").await;
+    let redirects = scripts(&cluster.nodes[source].site).await;
     one(&store).await.unwrap();
-    assert_eq!(cluster.nodes[source].site.calls("eval").await, redirects);
+    assert_eq!(scripts(&cluster.nodes[source].site).await, redirects);
 }
 
 #[tokio::test]

@@ -11,7 +11,6 @@ use tokio::process::Command;
 use tokio::runtime::Builder;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use tower_coalesce::Timestamp;
 use tower_coalesce::store::{ErrorKind, Redis};
 
 use crate::common::checks::{PASSWORD, assert_fails, fails_at_once, one};
@@ -110,7 +109,7 @@ async fn panic_in_password_with_fails_the_request() {
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server and nutcracker"]
-async fn calls_pass_through_twemproxy_and_check_names_it() {
+async fn twemproxy_withholds_the_server_tests_and_serves_hybrid_counters() {
     let (site, port, statistics) = (Site::new(), DeadPort::new(), DeadPort::new());
     let _server = site.start(DURABLE).await;
     let settings = format!(
@@ -127,9 +126,15 @@ async fn calls_pass_through_twemproxy_and_check_names_it() {
     proxy.until_up(async || TcpStream::connect(("127.0.0.1", port.number())).await.is_ok()).await;
 
     let redis = Redis::new(&url(port.number()), "clock").unwrap();
-    assert_eq!(one(&redis).await.unwrap(), 1);
-    assert_fails(redis.check().await, ErrorKind::Unsupported, "the server behind the proxy");
-    assert!(one(&redis.hybrid(true)).await.unwrap() > 2);
+    let redis = redis.retry_for(Duration::ZERO).timeout(PATIENCE);
+    let first = one(&redis).await.unwrap();
+    assert!(first > 1 << 58);
+    redis.check().await.unwrap();
+    assert!(one(&redis).await.unwrap() > first);
+
+    site.run::<()>(&["SET", "clock", "7"]).await;
+    assert_fails(one(&redis).await, ErrorKind::Unsafe, "assume_safe");
+    assert_eq!(one(&redis.assume_safe(true)).await.unwrap(), 8);
 }
 
 #[tokio::test]
@@ -156,7 +161,7 @@ async fn request_does_not_time_out_while_earlier_requests_are_answered() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("redis://{}", listener.local_addr().unwrap());
     let redis = Redis::new(&url, "clock").unwrap().timeout(TIMEOUT).retry_for(Duration::ZERO);
-    let calls = call_tenants(&redis, TENANTS);
+    let calls = call_tenants(&redis.assume_safe(true), TENANTS);
 
     // This server needs one and a half timeouts for all requests but the last, which it ignores.
     let (mut socket, mut received) = (listener.accept().await.unwrap().0, Vec::new());
@@ -165,7 +170,7 @@ async fn request_does_not_time_out_while_earlier_requests_are_answered() {
     }
     for _ in 1..TENANTS {
         sleep(TIMEOUT / 20).await;
-        socket.write_all(b":1\r\n").await.unwrap();
+        socket.write_all(b"*2\r\n:0\r\n:1\r\n").await.unwrap();
     }
     let mut results = calls.join_all().await;
     results.retain(Result::is_err);
@@ -174,14 +179,32 @@ async fn request_does_not_time_out_while_earlier_requests_are_answered() {
 }
 
 #[tokio::test]
-async fn float_is_a_malformed_reply() {
-    for (reply, is_hybrid) in
-        [(",1e300\r\n", false), ("*2\r\n,1e300\r\n:1\r\n", true), ("*2\r\n:5\r\n,1.5\r\n", true)]
-    {
+async fn float_or_an_impossible_count_is_a_malformed_reply() {
+    let replies = [",1e300", "*2 ,1e300 :1", "*2 :5 ,1.5", "*2 :5 :2", "*3 :5 :0 :1", "*1 :5"];
+    for reply in replies.map(|it| it.replace(' ', "\r\n") + "\r\n") {
         let url = format!("redis://127.0.0.1:{}", answering(reply.into()).await);
-        let redis = Redis::new(&url, "clock").unwrap().hybrid(is_hybrid);
+        let redis = Redis::new(&url, "clock").unwrap().assume_safe(true);
         assert_eq!(fails_at_once(&redis, "malformed reply").await.kind(), ErrorKind::Other);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn script_is_sent_by_its_hash_unless_the_server_forgets_or_withholds_it() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    let redis = site.store().timeout(PATIENCE).retry_for(Duration::ZERO);
+    let call_thrice = async || {
+        for _ in 0..3 {
+            one(&redis).await.unwrap();
+        }
+        (site.calls("eval").await, site.calls("evalsha").await)
+    };
+    assert_eq!(call_thrice().await, (1, 2));
+    site.run::<()>(&["SCRIPT", "FLUSH"]).await;
+    assert_eq!(call_thrice().await, (2, 5));
+    site.add_user("default -evalsha").await;
+    assert_eq!(call_thrice().await, (5, 6));
 }
 
 #[tokio::test]
@@ -201,11 +224,10 @@ async fn empty_string_is_a_bad_counter_and_not_a_missing_one() {
         let redis = site.store();
         site.run::<()>(&["DEL", "clock"]).await;
         assert_fails(redis.current().await, ErrorKind::NoCounter, "does not exist");
-        redis.check_above(Timestamp::new(0)).await.unwrap();
-        assert_fails(redis.check_above(Timestamp::new(1)).await, ErrorKind::Unsafe, "1");
-
         site.run::<()>(&["SET", "clock", ""]).await;
         assert_fails(redis.current().await, ErrorKind::BadCounter, "no integer");
-        assert_fails(redis.check().await, ErrorKind::BadCounter, "no integer");
+        if denied != "-get" {
+            assert_fails(redis.check().await, ErrorKind::BadCounter, "not an integer");
+        }
     }
 }

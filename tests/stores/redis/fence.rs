@@ -34,10 +34,11 @@ async fn start_replica(primary: &Site) -> (Site, Process) {
 async fn no_values_while_the_only_replica_is_down() {
     let (primary, _server) = start_primary().await;
     let (_site, replica) = start_replica(&primary).await;
-    let url = format!("{}?wait_for_replicas=1", primary.url());
+    let url = format!("{}?wait_for_replicas=1&assume_safe=true", primary.url());
     let cause = "0 answered in 400 ms, and `wait_for_replicas` is 1";
     for is_hybrid in [false, true] {
         let store = Redis::new(&url, "clock").unwrap().hybrid(is_hybrid);
+        store.create().await.unwrap();
         let before = one(&store).await.unwrap();
 
         // The primary still counts a frozen replica as online, so only the second wait can tell.
@@ -77,7 +78,7 @@ async fn tenants_share_their_waits_but_not_their_failures() {
     let store = primary.store().wait_for_replicas(1).timeout(PATIENCE);
     let (broken, tenants) = tokio::join!(one(&store), call_tenants(&store, 1_000).join_all());
     assert_fails(broken, ErrorKind::BadCounter, "not an integer");
-    assert!(tenants.into_iter().all(|value| value.unwrap() == 1));
+    assert!(tenants.into_iter().all(|value| value.unwrap() > 1 << 58));
     let waits = primary.calls("wait").await;
     assert!((2..100).contains(&waits), "{waits} waits");
 }
@@ -115,8 +116,8 @@ async fn check_refuses_a_fence_that_is_no_majority_or_cannot_be_passed() {
     let ((primary, _server), sentinel) = (start_primary().await, Site::new());
     let _sentinel = sentinel.start_sentinel(primary.port.number(), "").await;
     let url = sentinel_url(&[sentinel.port.number()]);
-    let store = Redis::new(&url, "clock").unwrap().hybrid(true);
-    for store in [store.clone(), primary.store().wait_for_replicas(1)] {
+    let store = primary.store().hybrid(true).wait_for_replicas(1);
+    for store in [Redis::new(&url, "clock").unwrap(), store.clone()] {
         let result = store.retry_for(Duration::ZERO).check().await;
         assert_fails(result, ErrorKind::Unavailable, "too few replicas");
     }
@@ -148,20 +149,12 @@ async fn check_refuses_an_unfenced_primary_that_sentinels_watch() {
         store.clone().wait_for_replicas(replicas).check().await.unwrap();
     }
 
-    // Either `INFO` or `CONFIG GET` shows the setting.
-    for denied in ["-config", "-info"] {
-        for minimum in ["1", "0"] {
-            primary.add_user("default +@all").await;
-            primary.run::<()>(&["CONFIG", "SET", "min-replicas-to-write", minimum]).await;
-            primary.add_user(&format!("default {denied}")).await;
-            match minimum {
-                "1" => store.check().await.unwrap(),
-                _ => assert_fails(store.check().await, ErrorKind::Unsafe, "redis+sentinel://"),
-            }
-        }
-    }
-    for denied in ["-pubsub", "-info -config"] {
-        primary.add_user(&format!("default +@all {denied}")).await;
-        store.check().await.unwrap();
-    }
+    primary.run::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]).await;
+    assert_fails(store.check().await, ErrorKind::Unsafe, "redis+sentinel://");
+    primary.add_user("default -info -config").await;
+    assert_fails(store.check().await, ErrorKind::Unsafe, "redis+sentinel://");
+    let uncounted = store.clone().wait_for_replicas(1).check().await;
+    assert_fails(uncounted, ErrorKind::Unsafe, "cannot be counted");
+    primary.add_user("default -pubsub").await;
+    store.check().await.unwrap();
 }

@@ -19,16 +19,21 @@ use crate::common::{Proxy, until};
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
-async fn kill_without_persistence_is_a_regression() {
+async fn kill_of_a_server_that_was_assumed_safe_is_a_regression() {
     let site = Site::new();
     let server = site.start(VOLATILE).await;
-    let clock = CoalesceLayer::new().layer(site.store().retry_for(Duration::ZERO));
+    let store = site.store().assume_safe(true).retry_for(Duration::ZERO);
+    store.create().await.unwrap();
+    let clock = CoalesceLayer::new().layer(store.clone());
     let range = clock.ranges().fresh(Count::new(1000).unwrap()).await.unwrap();
     assert_eq!((range.first().get(), range.last().get()), (1, 1000));
 
     server.kill().await;
     assert_eq!(clock.fresh().await.unwrap_err().kind(), ErrorKind::Upstream);
     let _server = site.start(VOLATILE).await;
+    let lost = clock.fresh().await.unwrap_err();
+    assert_eq!(lost.find::<store::Error>().unwrap().kind(), store::ErrorKind::NoCounter);
+    store.create().await.unwrap();
     assert_eq!(clock.fresh().await.unwrap_err().kind(), ErrorKind::Regressed);
 }
 
@@ -66,7 +71,7 @@ async fn wrong_password_fails_at_once_and_keeps_its_type() {
 #[ignore = "needs Debian's redis-server"]
 async fn urls_work_as_typed() {
     let site = Site::new();
-    let _server = site.start(&["--unixsocket", "socket"]).await;
+    let _server = site.start(&[DURABLE, &["--unixsocket", "socket"]].concat()).await;
     site.run::<()>(&["ACL", "SETUSER", "app", "on", ">a/b#c?d,e:f@g%", "~*", "+@all"]).await;
     let (port, socket) = (site.port.number(), site.folder().join("socket"));
     let urls = [
@@ -77,10 +82,11 @@ async fn urls_work_as_typed() {
         format!("redis+unix://{}?db=3&pass={PASSWORD}", socket.display()),
         format!("unix:{}?db=3&pass={PASSWORD}", socket.display()),
     ];
+    Redis::new(&urls[0], "clock").unwrap().create().await.unwrap();
     for (url, expected) in urls.iter().zip(1..) {
         assert_eq!(one(&Redis::new(url, "clock").unwrap()).await.unwrap(), expected, "{url}");
     }
-    assert_eq!(one(&site.store()).await.unwrap(), 1, "database 0 is another");
+    assert_eq!(site.run::<u64>(&["DBSIZE"]).await, 0, "database 0 is another");
 }
 
 #[tokio::test]
@@ -88,6 +94,7 @@ async fn urls_work_as_typed() {
 async fn check_names_each_unsafe_setting() {
     let site = Site::new();
     let _server = site.start(&[DURABLE, &["--maxmemory", "1gb"]].concat()).await;
+    site.store().create().await.unwrap();
     for (name, bad, good) in [
         ("appendfsync", "everysec", "always"),
         ("no-appendfsync-on-rewrite", "yes", "no"),
@@ -98,11 +105,11 @@ async fn check_names_each_unsafe_setting() {
         let error = site.store().check().await.unwrap_err();
         assert!(error.to_string().contains(&format!("{name} is {bad:?}")), "{error}");
         site.run::<()>(&["CONFIG", "SET", name, good]).await;
-        site.store().check().await.unwrap();
+        until("the check passes", async || site.store().check().await.is_ok()).await;
     }
     site.run::<()>(&["ACL", "SETUSER", "default", "-config"]).await;
     let error = site.store().check().await.unwrap_err();
-    assert!(error.to_string().ends_with("cannot read the setting appendonly"), "{error}");
+    assert!(error.to_string().contains("allow CONFIG GET"), "{error}");
 }
 
 /// Follows the steps in `docs/redis.md`.

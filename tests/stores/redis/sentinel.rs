@@ -23,10 +23,10 @@ fn in_reverse(setup: &Sentinels) -> Redis {
 #[ignore = "needs Debian's redis-server"]
 async fn passes_the_shared_suite() {
     let setup = Sentinels::start().await;
-    let open =
-        || Any::new(&setup.url(), "commits").unwrap().timeout(PATIENCE).hybrid(true).unwrap();
+    let open = || Any::new(&setup.url(), "commits").unwrap().timeout(PATIENCE);
     open().check().await.unwrap();
-    behaves([open(), open()], Abilities::HYBRID).await;
+    // The suite raises the counter far ahead of the clock.
+    behaves([open(), open()].map(|it| it.assume_safe(true)), Abilities::HYBRID).await;
 }
 
 #[tokio::test]
@@ -142,7 +142,7 @@ async fn sentinels_and_data_servers_have_separate_logins() {
 async fn plain_counter_is_refused_under_sentinel_and_cluster() {
     let dead = DeadPort::new();
     for url in [sentinel_url(&[dead.number()]), dead.url("redis+cluster")] {
-        let plain = Redis::new(&url, "clock").unwrap();
+        let plain = Redis::new(&url, "clock").unwrap().hybrid(false).assume_safe(true);
         assert_fails(one(&plain).await, ErrorKind::Unsafe, "`hybrid(true)`");
         assert_fails(plain.check().await, ErrorKind::Unsafe, "`hybrid(true)`");
     }

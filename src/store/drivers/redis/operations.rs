@@ -14,6 +14,9 @@ use crate::store::server::{Change, Reply, Server};
 use crate::store::values::Block;
 use crate::store::verdict::Grant;
 
+/// What `PTTL` returns for a key that does not exist.
+const MISSING: i64 = -2;
+
 impl Server for Listed {
     fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
         Box::pin(async move {
@@ -80,16 +83,20 @@ impl Session<'_> {
 
     async fn check(self) -> Result<i128, Failure> {
         let Advanced { kind, last, .. } = self.run_advance(&self.permit().await?, 0).await?;
-        if kind == Kind::Plain && !self.at.assume_safe {
-            let key = &*self.at.name;
-            let what = format!("the key {key:?} has an expiry; remove it with PERSIST");
-            match self.query(cmd("PTTL").arg(key), || "cannot run PTTL".to_owned()).await {
-                Ok(0_i64..) => return Err(Failure::counter(ErrorKind::Unsafe, what)),
-                Err(failure) if !failure.leaves_connection_usable() => return Err(failure),
-                _ => {}
-            }
+        let is_tested = kind == Kind::Plain && !self.at.assume_safe;
+        if is_tested && self.time_to_live().await?.is_some_and(|left| left >= 0) {
+            let what = format!("the key {:?} has an expiry; remove it with PERSIST", self.at.name);
+            return Err(Failure::counter(ErrorKind::Unsafe, what));
         }
         Ok(last.into())
+    }
+
+    /// Returns `None` if the server withholds it.
+    async fn time_to_live(&self) -> Result<Option<i64>, Failure> {
+        match self.query(cmd("PTTL").arg(&*self.at.name), || "cannot run PTTL".to_owned()).await {
+            Err(failure) if failure.leaves_connection_usable() => Ok(None),
+            left => left.map(Some),
+        }
     }
 
     async fn change(self, change: Change) -> Result<(), Failure> {
