@@ -137,7 +137,11 @@ async fn redis_password_rotates() {
     let redis = redis.password_with(vault.reader()).retry_for(Duration::ZERO);
     let rotate = async |password: &str| {
         let password = format!(">{password}");
-        site.run::<()>(&["ACL", "SETUSER", "app", "reset", "on", &password, "~*", "+incrby"]).await;
+        site.run::<()>(&[
+            "ACL", "SETUSER", "app", "reset", "on", &password, "~*", "+eval", "+get", "+incrby",
+            "+time",
+        ])
+        .await;
         site.run::<()>(&["CLIENT", "KILL", "USER", "app"]).await;
     };
     vault.assert_is_followed_by(redis, rotate).await;

@@ -86,7 +86,10 @@ fn parse_shards(ranges: Vec<Value>, source: &Address) -> Result<Vec<Shard>, Fail
         match address(primary) {
             Ok(primary) => {
                 let shard = shards.entry(primary.to_string()).or_insert_with(|| {
-                    let replicas = replicas.iter().map(|it| address(it).ok()).collect();
+                    // A node that was reset keeps its old entry, with port 0, and is never declared failed.
+                    let exists = |it: &&Value| endpoint(it).is_none_or(|(_, port)| port != 0);
+                    let replicas =
+                        replicas.iter().filter(exists).map(|it| address(it).ok()).collect();
                     Shard { slots: Vec::new(), primary, replicas }
                 });
                 shard.slots.push(slots);

@@ -70,7 +70,9 @@ impl Session<'_> {
             Err(failure) if !is_denied(&failure) => return Err(failure),
             // `GETRANGE` gives the same reply for a missing key and for an empty string.
             start => match self.query::<Option<Vec<u8>>>(cmd("GET").arg(key), what).await {
-                Err(failure) if is_denied(&failure) && start.is_ok() => None,
+                Err(failure) if is_denied(&failure) && start.is_ok() => {
+                    self.time_to_live().await?.is_some_and(|it| it != MISSING).then(Vec::new)
+                }
                 text => text?,
             },
         };
