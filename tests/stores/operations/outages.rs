@@ -131,10 +131,11 @@ impl Vault {
 async fn redis_password_rotates() {
     let (site, vault) = (Site::new(), Vault::default());
     let _server = site.start(VOLATILE).await;
+    site.run::<()>(&["SET", "clock", "0"]).await;
     let redis = Redis::new(&site.port.url("redis").replace("//", "//app:@"), "clock").unwrap();
     assert_fails(one(&redis).await, ErrorKind::Config, "`password_with`");
 
-    let redis = redis.password_with(vault.reader()).retry_for(Duration::ZERO);
+    let redis = redis.assume_safe(true).password_with(vault.reader()).retry_for(Duration::ZERO);
     let rotate = async |password: &str| {
         let password = format!(">{password}");
         site.run::<()>(&[
