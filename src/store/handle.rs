@@ -29,22 +29,25 @@ pub(crate) struct Store {
 impl Store {
     /// Creates a store with a server for each IP address of each host.
     ///
+    /// `options` returns the store's own settings in a host's URL.
+    ///
     /// `open` must not connect. It receives the host's settings from the URL, and state that all the
     /// servers share.
     pub(crate) fn remote<C, Shared, S>(
         label: &'static str,
         hosts: Vec<(Address, C)>,
+        options: impl Fn(&C) -> Options,
         open: impl Fn(Address, &C, &Arc<Shared>) -> S + Send + Sync + 'static,
     ) -> Result<Self, Error>
     where
-        C: AsRef<Options> + Send + Sync + 'static,
+        C: Send + Sync + 'static,
         Shared: Default + Send + Sync + 'static,
         S: Server,
     {
         if hosts.is_empty() {
             return Err(Failure::config("no server was given").at(label));
         }
-        let options: Vec<Options> = hosts.iter().map(|(_, config)| *config.as_ref()).collect();
+        let options: Vec<Options> = hosts.iter().map(|(_, config)| options(config)).collect();
         let mut store = Self::new(label, ServerList::remote(hosts, open));
         store.settings_mut().hybrid = options[0].hybrid;
         store.settings_mut().assume_safe = options.iter().any(|it| it.assume_safe);

@@ -17,7 +17,7 @@ use anyhow::Result;
 use args::Command;
 
 /// The stores advise methods, where an operator needs a subcommand, a flag or a parameter.
-const ADVICE: [(&str, &str); 13] = [
+const ADVICE: &[(&str, &str)] = &[
     ("call `", "run `"),
     ("`create_above`", "`raise --new`"),
     ("`raise_to`", "`raise`"),
@@ -26,6 +26,8 @@ const ADVICE: [(&str, &str); 13] = [
     ("`hybrid(false)`", "`?hybrid=false`"),
     ("`assume_safe(true)` or ", ""),
     ("`assume_safe(true)`", "`?assume_safe=true`"),
+    // An SQLite URL has no such parameter.
+    ("; `assume_safe` skips these tests", ""),
     ("with `table`", "with --table"),
     ("use `token`", "set COALESCE_TOKEN"),
     (", or use `Tls::root_pem`", ""),

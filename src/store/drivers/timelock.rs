@@ -67,7 +67,10 @@ impl TimeLock {
     ) -> Result<Self, Error> {
         let hosts = base::nodes(urls, "timelock+", "token").map_err(|failure| failure.at(STORE))?;
         let open = |address, base: &_, _: &Arc<()>| Member(Client::new(address, base));
-        Store::remote(STORE, hosts, open)?.only(Kind::Plain).select(namespace).map(Self::wrap)
+        Store::remote(STORE, hosts, |it| it.options, open)?
+            .only(Kind::Plain)
+            .select(namespace)
+            .map(Self::wrap)
     }
 }
 

@@ -50,7 +50,7 @@ fn three_servers() -> Servers {
     let script = Arc::<Mutex<_>>::default();
     let shared = script.clone();
     let open = move |_, index: &usize, _: &Arc<()>| Scripted(*index, shared.clone());
-    Servers(Store::remote("store", hosts.collect(), open).unwrap(), script)
+    Servers(Store::remote("store", hosts.collect(), |_| Default::default(), open).unwrap(), script)
 }
 
 /// Makes a request that fails on every server. Returns the server and the time of each attempt.

@@ -21,12 +21,6 @@ pub(crate) struct Base {
     pub(crate) options: Options,
 }
 
-impl AsRef<Options> for Base {
-    fn as_ref(&self) -> &Options {
-        &self.options
-    }
-}
-
 /// Splits the lists among `urls`, and removes the `prefix` that names the store, such as `etcd+`.
 pub(crate) fn split(
     urls: impl IntoIterator<Item: AsRef<str>>,

@@ -115,7 +115,7 @@ fn bad_redis_url_is_refused_with_the_right_form() {
         ("rediss://a?ssl=false", "`ssl` must be true"),
         ("rediss://a?ssl_cert_reqs=none", "`ssl_cert_reqs` must be required"),
         ("rediss://a?ssl_ca_certs=ca.pem", "`ssl_ca_certs` is not supported; use `Tls`"),
-        ("rediss://:hunter2@a/#insecure", "#insecure is not supported"),
+        ("rediss://:hunter2@a/#insecure", "remove what follows its #"),
         ("redis://a:1,b:2", "one server"),
         ("redis://a,redis://:hunter2@b", "one server"),
     ] {

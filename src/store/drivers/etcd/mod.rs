@@ -80,7 +80,7 @@ impl Etcd {
             gateway: Gateway::new(Client::new(address, base)),
             cluster_id: cluster_id.clone(),
         };
-        let mut store = Store::remote(STORE, hosts, open)?.only(Kind::Plain);
+        let mut store = Store::remote(STORE, hosts, |it| it.options, open)?.only(Kind::Plain);
         store.settings_mut().name = key.into();
         let store = Self::wrap(store).timeout(TIMEOUT);
         Ok(match login {

@@ -119,7 +119,8 @@ impl Pd {
             cluster: cluster.clone(),
             search: SingleFlight::default(),
         };
-        Ok(Self::wrap(Store::remote(STORE, hosts, open)?.only(Kind::Hybrid)).retry_for(RETRY_FOR))
+        Ok(Self::wrap(Store::remote(STORE, hosts, |it| it.options, open)?.only(Kind::Hybrid))
+            .retry_for(RETRY_FOR))
     }
 }
 

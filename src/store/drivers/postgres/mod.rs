@@ -116,7 +116,8 @@ impl Postgres {
         let open =
             move |address, config: &_, _: &Arc<()>| Database::new(address, config, &databases);
         let schema = hosts.first().and_then(|(_, config)| config.schema.clone());
-        let postgres = Self::wrap(Store::remote(STORE, hosts, open)?.select(counter)?);
+        let postgres =
+            Self::wrap(Store::remote(STORE, hosts, |it| it.options, open)?.select(counter)?);
         match schema {
             Some(schema) => postgres.table(&schema, "counters"),
             None => Ok(postgres),

@@ -76,7 +76,7 @@ impl Redis {
     /// servers, and the parameters `sentinel_username` and `sentinel_password` are for the Sentinels.
     pub fn new(url: &str, key: &str) -> Result<Self, Error> {
         let hosts = url::parse(url).map_err(|failure| failure.at(STORE))?;
-        Store::remote(STORE, hosts, Listed::new)?.select(key).map(Self::wrap)
+        Store::remote(STORE, hosts, |it| it.options, Listed::new)?.select(key).map(Self::wrap)
     }
 }
 

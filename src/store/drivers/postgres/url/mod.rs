@@ -29,12 +29,6 @@ pub(crate) struct Config {
     pub(super) schema: Option<String>,
 }
 
-impl AsRef<Options> for Config {
-    fn as_ref(&self) -> &Options {
-        &self.options
-    }
-}
-
 pub(super) fn parse(text: &str) -> Result<Vec<(Address, Config)>, Failure> {
     let text = url::unquote(text)?;
     let strings = if url::starts_with_pair(text) {

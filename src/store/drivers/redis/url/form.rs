@@ -29,7 +29,6 @@ impl Form {
             "redis+cluster" | "rediss+cluster" => Self::Cluster,
             other if other.contains("sentinel") => return unknown(Self::Sentinel),
             other if other.contains("cluster") => return unknown(Self::Cluster),
-            other if other.contains("socket") => return unknown(Self::Socket),
             _ => return unknown(Self::Single),
         };
         Ok((form, url.scheme.starts_with("rediss") || url.scheme == "valkeys"))
@@ -37,12 +36,7 @@ impl Form {
 
     /// Returns the servers, and the path that follows them.
     pub(super) fn servers<'a>(self, url: &Url<'a>) -> Result<(Vec<Address>, &'a str), Failure> {
-        if url.location.ends_with("#insecure") || url.query.ends_with("#insecure") {
-            return Err(Failure::bad_url(
-                "#insecure is not supported; trust the server with `Tls`",
-            ));
-        }
-        // Other clients read a database or a service there, or end a password there.
+        // Other clients read a database, a service or `insecure` there.
         if url.location.contains('#') || url.query.contains('#') && self != Self::Sentinel {
             return Err(self.refuse("remove what follows its #, or write a # in a value as %23"));
         }

@@ -25,12 +25,6 @@ pub(crate) struct Config {
     pub(super) listed: Arc<[Address]>,
 }
 
-impl AsRef<Options> for Config {
-    fn as_ref(&self) -> &Options {
-        &self.options
-    }
-}
-
 /// What a new connection sends before its first request.
 #[derive(Clone, Default)]
 pub(super) struct Login {
