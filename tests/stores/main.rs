@@ -10,6 +10,7 @@ mod examples;
 mod fixtures;
 mod hybrid;
 mod operations;
+mod other_clients;
 mod paused;
 mod postgres;
 mod recipes;
