@@ -46,7 +46,7 @@
 //! | Allocate from SQLite, Redis, PostgreSQL, etcd, PD or TimeLock | The `store` module, with the feature of that name |
 //! | Have a sequence for each tenant | `Sequences`, with the `sequences` feature |
 //! | Allocate a type other than [`Timestamp`] | [`Ordinal`] |
-//! | Detect a rewind that happened before the process started | [`Coalesce::observe`] |
+//! | Detect a rewind that happened before the process started | A store's `check_above`, or [`Coalesce::observe`] |
 //! | Reduce latency to a distant upstream | [`max_in_flight`] |
 //! | Run without Tokio | [`CoalesceLayer::pair`] |
 //!
@@ -193,27 +193,15 @@ mod util;
 #[cfg(all(test, coalesce_loom))]
 mod models;
 
-// Runs the snippets of the README and the guides as tests.
-#[cfg(all(doctest, feature = "metrics", feature = "postgres", feature = "sequences"))]
+// Runs the snippets of the README, and of the guides that have Rust code, as tests.
+#[cfg(all(doctest, feature = "metrics", feature = "sequences", feature = "store"))]
 mod snippets {
     #[doc = include_str!("../README.md")]
     struct Readme;
-    #[doc = include_str!("../docs/command.md")]
-    struct Command;
     #[doc = include_str!("../docs/production.md")]
     struct Production;
     #[doc = include_str!("../docs/recipes.md")]
     struct Recipes;
-    #[doc = include_str!("../docs/stores.md")]
-    struct Stores;
-    #[cfg(feature = "redis")]
-    #[doc = include_str!("../docs/redis.md")]
-    struct Redis;
-    #[doc = include_str!("../docs/postgres.md")]
-    struct Postgres;
-    #[cfg(feature = "sqlite")]
-    #[doc = include_str!("../docs/sqlite.md")]
-    struct Sqlite;
 }
 
 pub use error::{Error, ErrorKind};

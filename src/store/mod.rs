@@ -8,13 +8,10 @@
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), tower::BoxError> {
 //! use tower::Layer;
-//! use tower_coalesce::{CoalesceLayer, Timestamp, store};
+//! use tower_coalesce::{CoalesceLayer, store};
 //!
-//! # let highest_in_your_data = Timestamp::new(0);
 //! let url = "memory:"; // Or "sqlite:counters.db", "redis://cache.example/3", …
-//! let store = store::Any::new(url, "commits")?;
-//! store.check_above(highest_in_your_data).await?;
-//! let clock = CoalesceLayer::new().close_on_regression(true).layer(store);
+//! let clock = CoalesceLayer::new().layer(store::Any::new(url, "commits")?);
 //! println!("{}", clock.fresh().await?);
 //! # Ok(())
 //! # }
@@ -22,55 +19,32 @@
 //!
 //! A store is a `Service<Count, Response = Range<T>>` that is always ready. It also has the methods
 //! [`check`](Any::check), [`check_above`](Any::check_above), [`current`](Any::current),
-//! [`create`](Any::create) and [`raise_to`](Any::raise_to). You can build a store without a runtime,
-//! because it connects on first use. Clones share their connections.
-//!
-//! Values are only as safe as the server's counter. Each store's documentation says what the server
-//! needs.
+//! [`create`](Any::create), [`create_above`](Any::create_above) and [`raise_to`](Any::raise_to). You
+//! can build a store without a runtime, because it connects on first use. Clones share their
+//! connections.
 //!
 //! Calling a store requires a Tokio runtime with I/O and timers, even under
 //! [`pair`](crate::CoalesceLayer::pair). Connections run on the runtimes that call the store, so
 //! keep those runtimes running. A current-thread runtime that is not being driven can delay other
 //! callers for a few timeouts.
 //!
+//! # Verification
+//!
+//! A store tests its server before the first value, and again while it is in use. If the server could
+//! repeat values, requests fail with [`Unsafe`](ErrorKind::Unsafe), and the message says what to
+//! change. [`assume_safe`](Any::assume_safe) skips the tests.
+//!
+//! No client can see that a backup was restored. Call [`check_above`](Any::check_above) at start-up
+//! to cover that. The crate's `docs/safety.md` lists the tests, and the other risks that remain.
+//!
 //! # Hybrid counters
 //!
-//! A *plain* counter counts 1, 2, 3, and repeats values if its server loses writes. If your server
-//! can lose recent writes, for example in a failover, enable [`hybrid(true)`](Any::hybrid). It is
-//! available on Redis, PostgreSQL and SQLite. Each request then first raises the counter to a number
-//! derived from the *server's* clock, in the same atomic step and round trip:
+//! A *plain* counter counts 1, 2, 3, and needs a server that loses no writes. A *hybrid* counter
+//! follows the server's clock, so it stays unique when writes are lost, but its values have 18 digits.
 //!
-//! ```text
-//! last = max(last, microseconds since 1970 × 262.144) + count
-//! ```
-//!
-//! The clock has moved on by the time that writes are lost, so no value is repeated. The layout is
-//! the same as in TiKV and TiDB, and [`Timestamp::hybrid_time`](crate::Timestamp::hybrid_time)
-//! returns a value's time.
-//!
-//! A hybrid counter is still one integer, so you can switch one process at a time. The counter is
-//! protected once all its clients are hybrid.
-//!
-//! ## What it costs
-//!
-//! - **It cannot be undone.** Values jump to about 4.7e17, which is too large for `i32` and for
-//!   JavaScript's numbers. The store refuses a value type that is too narrow before the jump.
-//! - **Values are sparse.** They are consecutive only within one request.
-//! - **Large requests are shortened,** so that the counter stays close to the clock. On PostgreSQL a
-//!   request gets at most 4,096 values.
-//!
-//! ## What it does not cover
-//!
-//! - Two primaries that accept writes at the same time. On Redis, `wait_for_replicas` prevents that.
-//! - A new primary whose clock is behind the old primary's by more than the failover took.
-//! - A clock that is set back before writes are lost.
-//! - A counter that is ahead of the clock, for example after `raise_to`.
-//!
-//! Keep [`close_on_regression`](crate::CoalesceLayer::close_on_regression) on for those cases.
-//!
-//! `check` does not require durable writes for a hybrid counter, unless the counter is more than a
-//! second ahead of the clock. It then requires the settings of a plain counter, and also refuses a
-//! server that has an asynchronous replica.
+//! A counter keeps its kind. [`hybrid(true)`](Any::hybrid) converts a plain counter, which cannot be
+//! undone. On a Redis that can lose writes, a new counter is hybrid by default. `docs/safety.md` has
+//! the details.
 //!
 //! # Failures
 //!
@@ -95,8 +69,8 @@
 //!
 //! # TLS
 //!
-//! The URL decides whether TLS is used. A URL that demands TLS needs the feature `tls`, and never
-//! falls back to plain text. The server's certificate and name are then always verified.
+//! A URL that demands TLS needs the feature `tls`, and never falls back to plain text. The server's
+//! certificate and name are then always verified.
 
 // No single store uses all of the shared code.
 #![cfg_attr(
