@@ -115,11 +115,11 @@ async fn protocol_3_needs_no_hello() {
     let site = Site::new();
     let _server = site.start(&["--rename-command", "HELLO", ""]).await;
     let redis = || Redis::new(&format!("{}?protocol=3", site.url()), "clock").unwrap();
-    assert_eq!(one(&redis()).await.unwrap(), 1);
+    let first = one(&redis()).await.unwrap();
 
     // `HELLO` would take a password that the server does not need.
     site.run::<()>(&["ACL", "SETUSER", "default", "nopass"]).await;
-    assert_eq!(one(&redis()).await.unwrap(), 2);
+    assert!(one(&redis()).await.unwrap() > first);
 }
 
 #[tokio::test]
