@@ -20,13 +20,16 @@ elseif kind == 'stored' then
   kind = (is_large or not text) and 'hybrid' or 'plain'
 end
 
+local refusal = kind == 'plain' and ARGV[3] ~= 'yes' and 'REFUSED plain'
 if kind == 'hybrid' then
   -- The rounding error is less than the clock advances in a microsecond.
   local time = redis.call('TIME')
-  local lead = last - (time[1] * 1e6 + time[2]) * 262.144
+  local lead = math.max(last, 0) - (time[1] * 1e6 + time[2]) * 262.144
   if ARGV[4] == 'never' or ARGV[4] == 'near' and lead > 262144000 then
-    return redis.error_reply(string.format('REFUSED %.0f', lead))
-  elseif lead <= 262144000 then
+    refusal = string.format('REFUSED %.0f', lead)
+  elseif lead > 262144000 then
+    count = math.min(count, 131072)
+  else
     local step
     if text then
       -- Stay within half a millisecond of the clock. The clock advances by 512 values before a
@@ -38,15 +41,21 @@ if kind == 'hybrid' then
       count = math.min(count, 512)
       step = count - lead + 262144
     end
+    -- The step from a negative value could overflow. The first call fails unless it is an integer.
+    if last < 0 and count > 0 then
+      redis.call('INCRBY', key, 0)
+      redis.call('SET', key, 0, 'KEEPTTL')
+    end
     -- A test writes too, so that it needs the same permissions and replicas as a request.
     redis.call('INCRBY', key, count == 0 and text and 0 or string.format('%.0f', step))
     if count == 0 and not text then
       redis.pcall('DEL', key)
     end
-    return {text or 0, step, count}
+    return {last > 0 and text or 0, step, count}
   end
-elseif ARGV[3] ~= 'yes' then
-  return redis.error_reply('REFUSED plain')
 end
-redis.call('INCRBY', key, ARGV[1])
-return {text, count}
+-- Before a refusal, this only reports a key that holds no integer.
+if text then
+  redis.call('INCRBY', key, refusal and 0 or count)
+end
+return refusal and redis.error_reply(refusal) or {text, count}
