@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use redis::cmd;
+use redis::{Value, cmd};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
@@ -39,7 +39,8 @@ pub(super) struct Report {
     /// Whether it has chosen a replica to replace that primary.
     pub(super) is_failing_over: bool,
     pub(super) live: u32,
-    pub(super) down: u32,
+    /// The replicas that it marks as down, unless it can show that it reaches the other Sentinels.
+    pub(super) doubted: u32,
 }
 
 /// A connection to each listed Sentinel, for the frequent questions about replicas.
@@ -148,15 +149,19 @@ async fn report(
             .to_owned()
     };
     let replicas: Vec<HashMap<String, String>> = decode(reply, what)?;
-    let mut report = Report { primary, is_failing_over: false, live: 0, down: 0 };
+    let mut report = Report { primary, is_failing_over: false, live: 0, doubted: 0 };
     for replica in replicas {
         let field = |name| replica.get(name).map(String::as_str).unwrap_or_default();
         let has_flag = |flag| field("flags").split(',').any(|it| it == flag);
-        *if has_flag("s_down") { &mut report.down } else { &mut report.live } += 1;
+        *if has_flag("s_down") { &mut report.doubted } else { &mut report.live } += 1;
         // The flag stays until the failover ends, which is after the replica is named the primary.
         let address = announced(field("ip"), field("port").parse().unwrap_or(0), sentinel);
         let is_named = address.is_ok_and(|it| it.to_string() == report.primary);
         report.is_failing_over |= has_flag("promoted") && !is_named;
+    }
+    if report.doubted > 0 {
+        let quorum = connection.send(cmd("SENTINEL").arg("CKQUORUM").arg(&service.name)).await?;
+        report.doubted = if matches!(quorum, Value::ServerError(_)) { report.doubted } else { 0 };
     }
     Ok(report)
 }

@@ -29,6 +29,9 @@ const REFRESH_AFTER: Duration = Duration::from_secs(1);
 /// At this age, requests wait for the new list.
 const VALID_FOR: Duration = Duration::from_secs(3);
 
+const WAYS_OUT: &str = "restore the replicas, let `retry_for` outlast the time in which they are \
+    declared down, or accept that a failover can repeat values with `?wait_for_replicas=0`";
+
 pub(super) struct Fence {
     link: Arc<Link>,
     sentinels: Arc<Sentinels>,
@@ -78,7 +81,7 @@ impl Fence {
         }
         let needed = match minimum >= plan.replicas {
             true => format!("`wait_for_replicas` is {minimum}"),
-            false => format!("the fence needs {}", plan.replicas),
+            false => format!("the fence needs {}; {WAYS_OUT}", plan.replicas),
         };
         let what = format!(
             "too few replicas: {reached} answered in {} ms, and {needed}",
@@ -141,10 +144,11 @@ impl Fence {
             return Err(Failure::new(Fault::Unavailable, "the Sentinels name another primary"));
         }
         let views = reports.iter().map(|it| View {
-            is_settled: is_named(&it.primary) && !it.is_failing_over,
+            names_this_primary: is_named(&it.primary),
+            is_failing_over: it.is_failing_over,
             live: it.live,
-            down: it.down,
+            doubted: it.doubted,
         });
-        Ok(Some(Census::of_sentinels(&views.collect::<Vec<_>>(), config.listed.len())))
+        Ok(Some(Census::of_sentinels(&views.collect::<Vec<_>>())))
     }
 }

@@ -13,6 +13,8 @@ use tokio::time::Instant;
 
 /// Longer than a Sentinel needs to announce a replica that it has promoted.
 const SETTLE_AFTER: Duration = Duration::from_secs(1);
+/// Failures that are further apart say nothing about the time between them.
+const LONGEST_GAP: Duration = Duration::from_secs(3);
 /// Long enough for a healthy replica nearby to answer.
 const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 
@@ -28,10 +30,12 @@ pub(super) struct Census {
 /// One Sentinel's view.
 #[derive(Clone, Copy)]
 pub(super) struct View {
-    /// Whether it names this primary, and is not promoting a replica.
-    pub(super) is_settled: bool,
+    pub(super) names_this_primary: bool,
+    pub(super) is_failing_over: bool,
     pub(super) live: u32,
-    pub(super) down: u32,
+    /// The replicas that it marks as down while it is cut off from the other Sentinels. Those may
+    /// have promoted one.
+    pub(super) doubted: u32,
 }
 
 impl Census {
@@ -40,14 +44,12 @@ impl Census {
         Self { live: listed, fallback: Some(listed) }
     }
 
-    /// Combines the views of those Sentinels that answered, out of `listed`.
-    pub(super) fn of_sentinels(views: &[View], listed: usize) -> Self {
-        let most = |count: fn(&View) -> u32| views.iter().map(count).max().unwrap_or(0);
-        let live = most(|it| it.live);
-        // To a minority of the Sentinels, a replica that the others have promoted looks down.
-        let known = if 2 * views.len() > listed { live } else { most(|it| it.live + it.down) };
-        let majority = known.div_ceil(2).max(1);
-        let is_settled = views.iter().all(|it| it.is_settled);
+    /// Combines the views of the Sentinels that answered.
+    pub(super) fn of_sentinels(views: &[View]) -> Self {
+        let live = views.iter().map(|it| it.live).max().unwrap_or(0);
+        let own = views.iter().filter(|it| it.names_this_primary);
+        let majority = own.map(|it| it.live + it.doubted).fold(live, u32::max).div_ceil(2).max(1);
+        let is_settled = views.iter().all(|it| it.names_this_primary && !it.is_failing_over);
         Self { live: live.max(majority), fallback: is_settled.then_some(majority) }
     }
 }
@@ -90,7 +92,8 @@ impl Quorum {
         if old.is_none_or(|old| old.live != new.live) {
             self.required = new.live;
         }
-        let has_failed = |(first, latest)| latest - first >= SETTLE_AFTER && asked >= latest;
+        let has_failed =
+            |(first, latest): (Instant, Instant)| asked.min(latest) - first >= SETTLE_AFTER;
         match new.fallback {
             None => self.required = self.required.max(new.live),
             Some(fallback) if self.failing.is_some_and(has_failed) && fallback < self.required => {
@@ -126,7 +129,8 @@ impl Quorum {
     pub(super) fn failed(&mut self, plan: Plan, sent: Instant, now: Instant) {
         // Otherwise the fence has been lowered since.
         if plan.replicas <= self.required {
-            self.failing = Some((self.failing.map_or(sent, |(first, _)| first), now));
+            let streak = self.failing.filter(|(_, latest)| sent - *latest < LONGEST_GAP);
+            self.failing = Some((streak.map_or(sent, |(first, _)| first), now));
         }
     }
 }

@@ -2,12 +2,12 @@ use super::*;
 
 const MS: Duration = Duration::from_millis(1);
 
-fn view(is_settled: bool, live: u32, down: u32) -> View {
-    View { is_settled, live, down }
+fn view(live: u32) -> View {
+    View { names_this_primary: true, is_failing_over: false, live, doubted: 0 }
 }
 
 fn sentinels(live: u32) -> Census {
-    Census::of_sentinels(&[view(true, live, 0)], 1)
+    Census::of_sentinels(&[view(live)])
 }
 
 /// A quorum and its clock.
@@ -69,17 +69,40 @@ fn only_a_later_census_of_settled_sentinels_lowers_the_fence() {
     rig.0.count(Some(sentinels(2)), before);
     assert_eq!(rig.count(None), 2);
 
-    let promoting = Census::of_sentinels(&[view(true, 2, 0), view(false, 2, 0)], 3);
+    let promoting = Census::of_sentinels(&[view(2), View { is_failing_over: true, ..view(2) }]);
     assert_eq!(rig.count(Some(promoting)), 2);
     assert_eq!(rig.count(Some(sentinels(2))), 1);
     assert_eq!(rig.count(Some(promoting)), 2);
 }
 
 #[test]
-fn minority_of_sentinels_cannot_declare_replicas_down() {
-    let cut_off = view(true, 1, 2);
-    assert_eq!(Census::of_sentinels(&[cut_off], 3), Census { live: 2, fallback: Some(2) });
-    assert_eq!(Census::of_sentinels(&[cut_off; 2], 3), Census { live: 1, fallback: Some(1) });
+fn only_one_side_of_a_partition_can_pass() {
+    // Of three replicas, one stays with the old primary and one follows the new primary.
+    let (minority, majority) = (View { doubted: 2, ..view(1) }, view(1));
+    let of_other = |view| View { names_this_primary: false, ..view };
+    assert_eq!(Census::of_sentinels(&[minority]), Census { live: 2, fallback: Some(2) });
+    let old = Census::of_sentinels(&[minority, of_other(majority), of_other(majority)]);
+    assert_eq!(old, Census { live: 2, fallback: None });
+    assert_eq!(Census::of_sentinels(&[of_other(minority), majority, majority]).live, 1);
+}
+
+#[test]
+fn failure_during_a_slow_census_does_not_prevent_settling() {
+    let mut rig = Rig::new(sentinels(2));
+    rig.fail_for(1000);
+    let asked = rig.1;
+    rig.fail_for(100);
+    rig.0.count(Some(sentinels(2)), asked);
+    assert_eq!(rig.0.required, 1);
+}
+
+#[test]
+fn failures_that_are_far_apart_are_not_a_second_of_failures() {
+    let mut rig = Rig::new(sentinels(2));
+    rig.fail_for(400);
+    rig.1 += 60_000 * MS;
+    rig.fail_for(400);
+    assert_eq!(rig.count(Some(sentinels(2))), 2);
 }
 
 #[test]
