@@ -119,7 +119,12 @@ impl Client {
         let (sender, mut reply) = oneshot::channel();
         let try_new_pool = |_| {
             let tls = self.base.is_tls.then(|| at.connections.tls.clone());
-            let connector = Connector { address: self.address.clone(), tls };
+            let connector = Connector {
+                address: self.address.clone(),
+                tls,
+                timeout: at.timeout,
+                sockets: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            };
             let pool = legacy::Client::builder(TokioExecutor::new()).build(connector);
             let request = request.clone();
             async move {

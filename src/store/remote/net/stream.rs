@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::OwnedSemaphorePermit;
 
 /// How much a server may send after a write, by default. The Redis and PostgreSQL clients have no limit.
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -24,6 +25,8 @@ pub(crate) struct Stream {
     max_reply_bytes: usize,
     fatal_error: FatalError,
     lingers: bool,
+    /// Counts this socket against a limit for as long as it is open.
+    pub(crate) permit: Option<OwnedSemaphorePermit>,
     /// With TLS, the hash of the server's certificate that binds a login to this connection.
     pub(crate) channel_binding: Option<Vec<u8>>,
 }
@@ -52,6 +55,7 @@ impl Stream {
             max_reply_bytes: MAX_REPLY_BYTES,
             fatal_error: FatalError::default(),
             lingers: false,
+            permit: None,
             channel_binding: None,
         }
     }
