@@ -1,6 +1,7 @@
 //! A store's servers: one for each IP address of each host in its URL.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::background::Background;
 use super::progress::Progress;
@@ -15,6 +16,8 @@ pub(crate) struct Node {
     pub(crate) address: Option<Address>,
     pub(crate) server: Arc<dyn Server>,
     pub(crate) verifier: Verifier,
+    /// Whether its latest tests, on behalf of another server, timed out.
+    pub(crate) was_silent: AtomicBool,
     pub(super) progress: Arc<Progress>,
     pub(super) background: Background,
 }
@@ -110,6 +113,7 @@ impl ServerList {
             address: self.hosts.get(position.host).map(|host| host.nth(position.address)),
             server: (self.open)(position),
             verifier: Verifier::default(),
+            was_silent: false.into(),
             progress: Arc::default(),
             background: Background::new(),
         });

@@ -1,6 +1,7 @@
 //! Tests a server together with the others in its URL, to which the store could fail over.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -14,6 +15,8 @@ use crate::store::server::Listed;
 
 /// How long a request waits for the other servers. One that hangs must not prevent a failover.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
+/// The same, for a server that timed out last time.
+const SHORT_WAIT: Duration = Duration::from_millis(50);
 
 pub(super) async fn verify(at: Arc<Attempt>) -> Result<Verdict, Failure> {
     let verdict = match at.server().verify(&at).await {
@@ -29,7 +32,7 @@ pub(super) async fn verify(at: Arc<Attempt>) -> Result<Verdict, Failure> {
     };
     let (mut asked, mut listed) = (vec![at.node.position], vec![entry(&at.node, verdict)]);
     let (limit, mut tests) = (at.time_for_other_servers(), JoinSet::new());
-    let deadline = Instant::now() + limit;
+    let (start, mut awaited) = (Instant::now(), Vec::new());
     loop {
         // A host's further addresses become known when its first address is tried.
         for node in at.store.servers.all() {
@@ -37,14 +40,24 @@ pub(super) async fn verify(at: Arc<Attempt>) -> Result<Verdict, Failure> {
                 let (index, other) = (listed.len(), at.at(&node, Instant::now()));
                 asked.push(node.position);
                 listed.push(entry(&node, Err(Failure::timeout("reply", limit))));
-                tests.spawn(async move { (index, other.server().verify(&other).await) });
+                awaited.extend((at.is_check || !node.was_silent.load(Relaxed)).then_some(index));
+                tests.spawn(async move {
+                    let verdict = other.limit(other.server().verify(&other)).await;
+                    node.was_silent
+                        .store(verdict.as_ref().is_err_and(Failure::is_timeout), Relaxed);
+                    (index, verdict)
+                });
             }
         }
+        let deadline = start + if awaited.is_empty() { SHORT_WAIT.min(limit) } else { limit };
         let Ok(Some(ended)) = timeout_at(deadline, tests.join_next()).await else { break };
         if let Ok((index, verdict)) = ended {
             listed[index].verdict = verdict;
+            awaited.retain(|it| *it != index);
         }
     }
+    // They continue, to find out whether their servers are silent or only slow.
+    tests.detach_all();
     match at.server().compare(&listed) {
         // Only `check` reports a server that is of no use, but does no harm.
         Err(failure) if at.is_check || failure.fault.kind() == ErrorKind::Unsafe => Err(failure),
