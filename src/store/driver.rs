@@ -72,6 +72,7 @@ pub trait Driver: Debug + Send + Sync + 'static {
     /// Return [`ErrorKind::Unsafe`] for a setting that could cause repeated values, and say what to
     /// change. The store calls this before its first value, after a transient failure, and about
     /// every 10 s while in use, once for all sequences. Only `Unsafe` stops requests.
+    /// Like every method, it must finish within the store's `timeout`.
     ///
     /// The store's own `check` reports every error of this method, and then calls
     /// [`current`](Self::current). The default tests nothing.

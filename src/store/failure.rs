@@ -32,9 +32,11 @@ pub(crate) enum Fault {
     Unreachable,
     /// The connection failed. The next server is tried.
     Disconnected,
-    /// The attempt relied on something that is out of date, such as a connection that was idle for
-    /// too long. It is repeated at once.
+    /// A reused connection failed, perhaps only because it was idle for too long, or it led to
+    /// another server than before. The attempt is repeated at once.
     Stale,
+    /// A verdict that may predate a fix refused the counter. The attempt is repeated at once.
+    OldVerdict,
     /// The server cannot serve requests now. The next server is tried.
     Unavailable,
     /// The server is overloaded. The same server is tried after a pause.
@@ -147,7 +149,7 @@ impl Failure {
 
     /// Returns whether the connection can still serve requests after this failure.
     pub(crate) fn leaves_connection_usable(&self) -> bool {
-        matches!(self.fault, Fault::Counter(_) | Fault::Locked)
+        matches!(self.fault, Fault::Counter(_) | Fault::Locked | Fault::OldVerdict)
     }
 
     /// Returns whether the next attempt at the same address may reach another server, or the same

@@ -131,9 +131,15 @@ async fn check_that_could_not_run_is_no_pass() {
 #[tokio::test(start_paused = true)]
 async fn server_is_verified_again_after_an_outage() {
     let (driver, store) = Checked::new(None);
-    one(&store).await.unwrap();
-    *driver.state() = State { verdict: Some(ErrorKind::Unsafe), outage: 1, ..State::default() };
-    assert_fails(one(&store).await, ErrorKind::Unsafe, "fsync is off");
+    // After an idle time, it is the check that meets the dead connection.
+    for idle in [Duration::ZERO, 10 * SECOND] {
+        one(&store).await.unwrap();
+        sleep(idle).await;
+        *driver.state() = State { verdict: Some(ErrorKind::Unsafe), outage: 1, ..State::default() };
+        assert_fails(one(&store).await, ErrorKind::Unsafe, "fsync is off");
+        driver.state().verdict = None;
+        sleep(SECOND).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -17,13 +17,13 @@ use crate::util::unwind::contain;
 
 pub(crate) struct Adapter<D> {
     driver: D,
-    /// Whether this counter's latest request succeeded.
-    is_serving: AtomicBool,
+    /// Whether a request has just succeeded, although the check before it had no result.
+    is_up: AtomicBool,
 }
 
 impl<D> Adapter<D> {
     pub(crate) fn new(driver: D) -> Self {
-        Self { driver, is_serving: false.into() }
+        Self { driver, is_up: false.into() }
     }
 }
 
@@ -33,15 +33,23 @@ impl<D: Driver> Server for Adapter<D> {
     fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
         Box::pin(async move {
             let permit = match at.permit().await {
-                Err(it) if it.fault == Fault::Stale || is_unsafe(&it) => return Err(it),
+                Err(it)
+                    if matches!(it.fault, Fault::Stale | Fault::OldVerdict) || is_unsafe(&it) =>
+                {
+                    return Err(it);
+                }
                 permit => permit.ok(),
             };
-            let range = self.driver.advance(count).await;
-            self.is_serving.store(range.is_ok(), Relaxed);
-            let block = range.map(|it| Block::starting_at(it.first(), it.count().min(count)))?;
+            let range = self.driver.advance(count).await?;
+            let block = Block::starting_at(range.first(), range.count().min(count));
             let permit = match permit {
                 Some(permit) => permit,
-                None => at.permit().await.map_err(repeat_unless_unsafe)?,
+                None => {
+                    self.is_up.store(true, Relaxed);
+                    let permit = at.permit().await;
+                    self.is_up.store(false, Relaxed);
+                    permit.map_err(repeat_unless_unsafe)?
+                }
             };
             permit.grant(Kind::Plain, block)
         })
@@ -70,7 +78,7 @@ impl<D: Driver> Server for Adapter<D> {
 
     fn verify<'a>(&'a self, at: &'a Attempt) -> Reply<'a, Verdict> {
         Box::pin(async {
-            let is_conclusive = self.is_serving.load(Relaxed) && !at.is_check;
+            let is_conclusive = !at.is_check && self.is_up.swap(false, Relaxed);
             let check = Box::pin(async { Ok(self.driver.check().await?) });
             match CatchPanic::new(check).await {
                 Err(mut failure) if is_unsafe(&failure) => {

@@ -61,7 +61,7 @@ impl Store {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            may_repeat = !(may_repeat && failure.fault == Fault::Stale);
+            may_repeat = !(may_repeat && matches!(failure.fault, Fault::Stale | Fault::OldVerdict));
             if !may_repeat {
                 continue;
             }

@@ -77,7 +77,7 @@ impl Ruling {
     /// An old verdict may predate a fix, so the attempt is repeated with a new verdict.
     fn refuse(&self, mut failure: Failure) -> Failure {
         if !self.has_refused.swap(true, Relaxed) && !self.is_valid() {
-            failure.fault = Fault::Stale;
+            failure.fault = Fault::OldVerdict;
         }
         failure
     }

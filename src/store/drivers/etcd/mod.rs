@@ -173,7 +173,12 @@ impl Server for Member {
         Box::pin(async {
             // This compares the cluster ID.
             self.current(at).await?;
-            verify_version(&self.gateway.version(at).await?).map(|()| Verdict::default())
+            let version = match self.gateway.version(at).await {
+                // A proxy may withhold it.
+                Err(failure) if !failure.is_transient() => String::new(),
+                version => version?,
+            };
+            verify_version(&version).map(|()| Verdict::default())
         })
     }
 

@@ -147,7 +147,9 @@ impl Server for Listed {
                 Some(permit) => permit.clone(),
                 None => at.permit().await?,
             };
-            self.cluster.permit.get_or_init(|| permit.clone());
+            if !at.assume_safe {
+                self.cluster.permit.get_or_init(|| permit.clone());
+            }
             permit.grant(Kind::Hybrid, self.take(at, count).await?)
         })
     }

@@ -190,10 +190,11 @@ impl Answers {
     }
 }
 
-/// Returns `None` if the server withheld the command.
+/// Returns `None` if the server withheld the command, in whatever way. A missing login is an error.
 fn optional<R: FromRedisValue>(reply: Option<Value>) -> Result<Option<R>, Failure> {
     match decode(reply.unwrap_or(Value::Nil), || "cannot inspect the server".to_owned()) {
-        Err(failure) if matches!(failure.fault, Fault::Counter(_)) => Ok(None),
+        Err(failure) if failure.fault == Fault::Permanent(ErrorKind::Denied) => Err(failure),
+        Err(failure) if !failure.is_transient() => Ok(None),
         result => result.map(Some),
     }
 }
