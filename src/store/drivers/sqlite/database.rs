@@ -133,7 +133,11 @@ impl Turn<'_> {
         self.database.status.set_own(is_own);
         let has_log = connection::journal_mode(&transaction)? == "wal";
         let refusal = (has_log && !is_own).then(|| log::refusal(&self.handle));
-        let outcomes = table::apply(&transaction, requests, refusal.flatten())?;
+        let outcomes = table::apply(
+            &transaction,
+            requests,
+            self.handle.mount.refusal().or(refusal.flatten()),
+        )?;
         transaction.commit()?;
 
         if !has_log {

@@ -39,14 +39,46 @@ pub(super) fn sibling(path: &Path, suffix: &str) -> PathBuf {
     path.into()
 }
 
-/// Returns whether the file is mounted by itself. Only Linux is asked.
-pub(super) fn is_mount_point(real_path: &Path) -> bool {
-    let Ok(mounts) = fs::read("/proc/self/mountinfo") else { return false };
-    let mut path = real_path.to_string_lossy().into_owned();
-    for special in ['\\', ' ', '\t', '\n'] {
-        path = path.replace(special, &format!("\\{:03o}", u32::from(special)));
+/// The mount that holds a file. Only Linux is asked.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Mount {
+    /// Whether the file is mounted by itself.
+    pub(super) is_file: bool,
+    pub(super) is_network: bool,
+}
+
+impl Mount {
+    pub(super) fn of(real_path: &Path) -> Self {
+        let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
+        Self::find(real_path, &String::from_utf8_lossy(&mounts))
     }
-    String::from_utf8_lossy(&mounts).lines().any(|mount| mount.split(' ').nth(4) == Some(&path))
+
+    fn find(real_path: &Path, mounts: &str) -> Self {
+        const NETWORK: [&str; 7] =
+            ["ceph", "cifs", "fuse.glusterfs", "fuse.sshfs", "nfs", "nfs4", "smb3"];
+        let mut path = real_path.to_string_lossy().into_owned();
+        for special in ['\\', ' ', '\t', '\n'] {
+            path = path.replace(special, &format!("\\{:03o}", u32::from(special)));
+        }
+        let parents = mounts.lines().filter_map(|line| {
+            let (point, kind) =
+                (line.split(' ').nth(4)?, line.split_once(" - ")?.1.split(' ').next()?);
+            Path::new(&path).starts_with(point).then_some((point, kind))
+        });
+        // Of two mounts at one point, the later hides the earlier.
+        let nearest = parents.max_by_key(|(point, _)| point.len());
+        nearest.map_or_else(Self::default, |(point, kind)| Self {
+            is_file: point == path,
+            is_network: NETWORK.contains(&kind),
+        })
+    }
+
+    pub(super) fn refusal(&self) -> Option<Failure> {
+        let what = "the file is on a network file system, whose locks may not keep two machines from \
+            getting the same values; use a local disk, or a store with a server; `assume_safe` skips \
+            these tests";
+        self.is_network.then(|| Failure::counter(ErrorKind::Unsafe, what))
+    }
 }
 
 /// The facts that only Unix reports about a file.
@@ -67,5 +99,28 @@ impl From<Metadata> for Inode {
     #[cfg(not(unix))]
     fn from(_: Metadata) -> Self {
         Self { id: (0, 0), links: 1 }
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nearest_mount_decides() {
+        let mounts = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n\
+            2 1 0:40 / /my\\040data rw shared:5 - nfs4 server:/export rw\n\
+            3 2 8:1 /a.db /my\\040data/a.db rw - ext4 /dev/sda1 rw";
+        for (path, is_file, is_network) in [
+            ("/my data/b.db", false, true),
+            ("/my data/a.db", true, false),
+            ("/my database/b.db", false, false),
+        ] {
+            assert_eq!(
+                Mount::find(Path::new(path), mounts),
+                Mount { is_file, is_network },
+                "{path}"
+            );
+        }
     }
 }

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use fs4::{FileExt, TryLockError};
 
 use super::connection;
-use super::files::{self, Inode};
+use super::files::{self, Inode, Mount};
 
 /// Linux locks the file itself, which works across containers that mount only the file. On the
 /// other Unix systems, an `flock` on the file would conflict with SQLite's own locks.
@@ -38,7 +38,7 @@ pub(super) struct Handle {
     /// The path without symbolic links, beside which SQLite keeps its other files.
     real_path: PathBuf,
     id: (u64, u64),
-    pub(super) is_mount_point: bool,
+    pub(super) mount: Mount,
 }
 
 /// The fields of the database header that the store needs before SQLite reads the file.
@@ -67,8 +67,8 @@ impl Handle {
         let directory = directory.map(File::open).transpose()?;
         let file = File::open(&real_path)?;
         let id = Inode::from(file.metadata()?).id;
-        let is_mount_point = files::is_mount_point(&real_path);
-        Ok(Arc::new(Self { file, directory, real_path, id, is_mount_point }))
+        let mount = Mount::of(&real_path);
+        Ok(Arc::new(Self { file, directory, real_path, id, mount }))
     }
 
     /// Closes the file, now or later.

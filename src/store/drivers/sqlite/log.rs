@@ -64,7 +64,7 @@ pub(super) fn ensure_none(handle: &Handle) -> Result<(), Failure> {
 /// Returns why an application's file must not hand out values while it has a log.
 pub(super) fn refusal(handle: &Handle) -> Option<Failure> {
     let mut problems = Vec::new();
-    if handle.is_mount_point {
+    if handle.mount.is_file {
         problems.push("the file is mounted without its log (mount its directory)");
     }
     if handle.links() > 1 {

@@ -68,8 +68,8 @@ const STORE: &str = "SQLite";
 /// Every commit is flushed to disk before its values are returned. A plain counter is safe as long
 /// as the disk keeps what it has flushed, and nobody lowers the row or restores an older copy.
 ///
-/// **Do not use a network file system.** SQLite's locks are not reliable there, so two machines
-/// could get the same values.
+/// The file must be on a local disk, because locks are not reliable on a network file system. On
+/// Linux, the store refuses one with [`Unsafe`](crate::store::ErrorKind::Unsafe).
 ///
 /// # The store's own file
 ///
