@@ -72,3 +72,52 @@ impl Attempt {
         (self.time_left() / 2).min(longest)
     }
 }
+
+#[cfg(all(test, not(coalesce_loom)))]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::Count;
+    use crate::store::handle::Store;
+    use crate::store::remote::net::Address;
+    use crate::store::server::{Change, Reply, Server};
+    use crate::store::verdict::Grant;
+
+    /// Its tests take this long.
+    struct Delayed(Duration);
+
+    impl Server for Delayed {
+        fn advance<'a>(&'a self, _: &'a Attempt, _: Count) -> Reply<'a, Grant> {
+            unreachable!("this test takes no values")
+        }
+
+        fn change<'a>(&'a self, _: &'a Attempt, _: Change) -> Reply<'a, ()> {
+            unreachable!("this test changes nothing")
+        }
+
+        fn verify<'a>(&'a self, _: &'a Attempt) -> Reply<'a, Verdict> {
+            Box::pin(async {
+                sleep(self.0).await;
+                Ok(Verdict::default())
+            })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn request_waits_for_a_slow_server_each_time_and_for_a_silent_one_once() {
+        let slow = Duration::from_millis(700);
+        for (delay, waits) in [(slow, [slow; 2]), (100 * slow, [LONGEST_WAIT, SHORT_WAIT])] {
+            let hosts = [Duration::ZERO, delay].map(|it| (Address::tcp("host", 1).unwrap(), it));
+            let open = |_, delay: &Duration, _: &Arc<()>| Delayed(*delay);
+            let store = Store::remote("store", hosts.into(), |_| Default::default(), open).unwrap();
+            for expected in waits {
+                let started = Instant::now();
+                let permit = store.run(false, |_, at| Box::pin(at.permit()));
+                assert!(permit.await.is_ok());
+                assert_eq!(started.elapsed(), expected);
+                sleep(Duration::from_secs(20)).await;
+            }
+        }
+    }
+}

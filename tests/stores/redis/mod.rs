@@ -56,6 +56,23 @@ async fn key_that_holds_no_integer_is_a_bad_counter_and_keeps_the_connection() {
 
 #[tokio::test]
 #[ignore = "needs Debian's redis-server"]
+async fn refusal_by_an_old_verdict_is_tested_again_on_the_same_connection() {
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    site.run::<()>(&["SET", "plain", "7"]).await;
+    let proxy = Proxy::to(site.port.number());
+    let redis = Redis::new(&url(proxy.port), "clock").unwrap();
+    one(&redis).await.unwrap();
+    let verified = std::time::Instant::now();
+    until("the verdict is old", async || verified.elapsed() > Duration::from_secs(1)).await;
+
+    let error = fails_at_once(&redis.sequence("plain").unwrap(), "appendonly").await;
+    assert_eq!(error.kind(), store::ErrorKind::Unsafe);
+    assert_eq!((site.calls("hello").await, proxy.connections()), (2, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
 async fn wrong_password_fails_at_once_and_keeps_its_type() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;

@@ -82,7 +82,12 @@ pub(super) async fn log_in(
             Err(second) => error = second,
         }
     }
-    Err(refused_login(&login, error))
+    let lacks_tls = credentials.requires_tls && !route.offers_tls.load(Ordering::Relaxed);
+    let failure = refused_login(&login, error);
+    Err(match lacks_tls && !failure.is_transient() {
+        true => failure.followed_by("turn on TLS in the server, or do not call `tls`"),
+        false => failure,
+    })
 }
 
 /// Judges the host as it is written, because whoever can read the network may also answer for DNS.
