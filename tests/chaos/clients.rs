@@ -11,7 +11,7 @@ use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt, stream};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tower::Layer;
-use tower_coalesce::store::{self, Any};
+use tower_coalesce::store::Any;
 use tower_coalesce::{CoalesceLayer, Count, Error, Range, Sequences};
 
 use crate::common::checks::PASSWORD;
@@ -42,9 +42,17 @@ pub struct Log {
     pub histories: Vec<History>,
     /// The highest value that has been returned so far, for each sequence.
     highest: Vec<u64>,
-    /// When each client's latest successful call began.
-    pub last_served: Vec<Option<Instant>>,
+    pub clients: Vec<Progress>,
     pub failures: Vec<FailedCall>,
+}
+
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub first_called: Option<Instant>,
+    /// When the client received its first value.
+    pub first_served: Option<Instant>,
+    /// When the client's latest successful call began.
+    pub last_served: Option<Instant>,
 }
 
 pub struct FailedCall {
@@ -58,7 +66,7 @@ impl Log {
         Self {
             histories: (0..scenario.sequences).map(|_| History::default()).collect(),
             highest: vec![0; scenario.sequences],
-            last_served: vec![None; scenario.clients.len()],
+            clients: vec![Progress::default(); scenario.clients.len()],
             failures: Vec::new(),
         }
     }
@@ -75,12 +83,13 @@ pub struct Client {
 
 impl Client {
     pub fn new(scenario: &Scenario, index: usize, store: Any, log: Arc<Mutex<Log>>) -> Self {
-        let settings = &scenario.clients[index];
-        let layer = CoalesceLayer::new()
-            .max_batch(Count::new(1 << 20).unwrap())
-            .close_on_regression(true)
-            .finish_abandoned(settings.finish_abandoned)
-            .max_in_flight(settings.max_in_flight.try_into().unwrap());
+        let layer = match scenario.clients[index].tuning {
+            None => CoalesceLayer::new(),
+            Some(tuning) => CoalesceLayer::new()
+                .max_batch(Count::new(1 << 20).unwrap())
+                .finish_abandoned(tuning.finish_abandoned)
+                .max_in_flight(tuning.max_in_flight.try_into().unwrap()),
+        };
         let open = move |sequence: usize| {
             let store =
                 if sequence == 0 { Ok(store.clone()) } else { store.sequence(&name(sequence)) };
@@ -96,6 +105,7 @@ impl Client {
     pub async fn call_forever(self: Arc<Self>) {
         let settings = &self.scenario.clients[self.index];
         sleep(settings.starts_at).await;
+        self.log.lock().unwrap().clients[self.index].first_called = Some(Instant::now());
         let take_long_ranges = async {
             loop {
                 self.call(self.own[0], self.scenario.long_range, settings.deadline).await;
@@ -153,7 +163,9 @@ impl Client {
         let outcome = match result {
             Ok(Ok(range)) => {
                 log.highest[sequence] = log.highest[sequence].max(range.last().get());
-                log.last_served[self.index] = log.last_served[self.index].max(Some(began));
+                let progress = &mut log.clients[self.index];
+                progress.first_served.get_or_insert_with(Instant::now);
+                progress.last_served = progress.last_served.max(Some(began));
                 Outcome::Served { first: range.first().get(), last: range.last().get() }
             }
             Ok(Err(error)) => {
@@ -175,9 +187,4 @@ impl Client {
 /// The name of a sequence's key or row.
 pub fn name(sequence: usize) -> String {
     format!("t{sequence}")
-}
-
-/// Whether `error` is what an outage may cause.
-pub fn is_outage(error: &Error) -> bool {
-    error.find::<store::Error>().is_some_and(|it| it.kind() == store::ErrorKind::Unavailable)
 }

@@ -11,9 +11,19 @@ use crate::setups::SetUp;
 /// An operator's command gives up after this time, because other faults can block it.
 const COMMAND_LIMIT: Duration = Duration::from_secs(2);
 
-/// Returns when every fault is over, with the number of faults that took effect. The others found
-/// their server already down, for example.
-pub async fn inject(set_up: &mut impl SetUp, scenario: &Scenario, start: Instant) -> usize {
+/// A fault that took effect.
+#[derive(Clone, Copy)]
+pub struct Strike {
+    pub action: Action,
+    /// The fault had no effect outside this time.
+    pub at_most: (Instant, Instant),
+    /// The commands that begin and end a fault take a while. This is the time between them.
+    pub at_least: (Instant, Instant),
+}
+
+/// Returns when every fault is over, with the faults that took effect. The others found their server
+/// already down, for example.
+pub async fn inject(set_up: &mut impl SetUp, scenario: &Scenario, start: Instant) -> Vec<Strike> {
     let faults = &scenario.faults;
     let mut events = Vec::new();
     for (index, fault) in faults.iter().enumerate() {
@@ -21,44 +31,67 @@ pub async fn inject(set_up: &mut impl SetUp, scenario: &Scenario, start: Instant
     }
     events.sort();
 
-    let mut injector =
-        Injector { set_up, faults, states: faults.iter().map(|_| State::Planned).collect() };
-    let mut struck = 0;
+    let mut injector = Injector { set_up, active: Vec::new(), strikes: Vec::new() };
     for (time, index) in events {
         sleep_until(start + time).await;
-        match std::mem::replace(&mut injector.states[index], State::Over) {
-            State::Planned => {
-                if let Some(guard) = injector.begin(faults[index]).await {
-                    injector.states[index] = State::Active(guard);
-                    struck += 1;
-                }
-            }
-            State::Active(guard) => {
-                drop(guard);
-                injector.end(faults[index]).await;
-            }
-            State::Over => {}
+        if time == faults[index].begins {
+            injector.try_begin(index, faults[index]).await;
+        } else if let Some(active) = injector.active.iter_mut().find(|it| it.index == index) {
+            active.is_due = true;
         }
+        injector.end_due_faults().await;
     }
-    struck
+    assert!(injector.active.is_empty(), "a fault has not ended");
+    injector.strikes
 }
 
-enum State {
-    Planned,
-    /// Holds the lock of an `Action::Lock`.
-    Active(Box<dyn Any>),
-    Over,
+struct Active {
+    index: usize,
+    fault: Fault,
+    /// The times before and after the command that began the fault.
+    began: (Instant, Instant),
+    is_due: bool,
+    /// The lock of an `Action::Lock`.
+    guard: Box<dyn Any>,
 }
 
 struct Injector<'a, S> {
     set_up: &'a mut S,
-    faults: &'a [Fault],
-    states: Vec<State>,
+    active: Vec<Active>,
+    strikes: Vec<Strike>,
 }
 
 impl<S: SetUp> Injector<'_, S> {
+    async fn try_begin(&mut self, index: usize, fault: Fault) {
+        let before = Instant::now();
+        if !self.may_begin(fault) {
+            return;
+        }
+        if let Some(guard) = self.begin(fault).await {
+            let began = (before, Instant::now());
+            self.active.push(Active { index, fault, began, is_due: false, guard });
+        }
+    }
+
+    fn may_begin(&self, Fault { action, server, .. }: Fault) -> bool {
+        let mut active = self.active.iter().map(|it| it.fault.action);
+        match action {
+            Action::Freeze => !self.is_active(action, server),
+            // A failover that is abandoned halfway could leave no primary at all.
+            Action::FailOver => !active.any(|it| it == Action::Freeze),
+            // A backup, for example, must not preserve a mistake that is corrected meanwhile.
+            _ if action.needs_repair() => {
+                self.takes_commands() && !active.any(Action::needs_repair)
+            }
+            // The fence covers a replica only a second or two after it has joined its primary.
+            _ if action.needs_steady_cluster() => {
+                !active.chain(self.strikes.iter().map(|it| it.action)).any(Action::can_change_roles)
+            }
+            _ => true,
+        }
+    }
+
     async fn begin(&mut self, Fault { action, server, .. }: Fault) -> Option<Box<dyn Any>> {
-        let is_frozen = self.is_active(Action::Freeze, server);
         match action {
             Action::Kill | Action::Restart => {
                 self.set_up.process(server)?;
@@ -67,7 +100,6 @@ impl<S: SetUp> Injector<'_, S> {
                     self.set_up.restart(server).await;
                 }
             }
-            Action::Freeze if is_frozen => return None,
             Action::Freeze => self.set_up.process(server)?.freeze().await,
             Action::Cut => self.set_up.proxy(server).cut(),
             Action::Silence => self.set_up.proxy(server).silence(),
@@ -76,15 +108,31 @@ impl<S: SetUp> Injector<'_, S> {
             Action::LoseWrites => {
                 timeout(COMMAND_LIMIT, self.set_up.lose_writes(server)).await.ok()??
             }
-            // A failover that is abandoned halfway could leave no primary at all.
-            Action::FailOver
-                if self.faults.iter().any(|it| self.is_active(Action::Freeze, it.server)) =>
-            {
-                return None;
-            }
             Action::FailOver => self.set_up.fail_over(server).await?,
+            Action::ForceFailOver => self.set_up.force_failover(server, "FORCE").await?,
+            Action::TakeOver => self.set_up.force_failover(server, "TAKEOVER").await?,
+            Action::Migrate => self.set_up.migrate().await?,
+            Action::StopSyncing => self.set_up.set_syncing(false).await?,
+            Action::RemoveCounters => self.set_up.remove_counters().await?,
+            Action::Restore => self.set_up.back_up(server).await?,
         }
         Some(Box::new(()))
+    }
+
+    /// A repair waits until the faults that would block its commands are over.
+    async fn end_due_faults(&mut self) {
+        loop {
+            let may_repair = self.takes_commands();
+            let may_end =
+                |it: &Active| it.is_due && (may_repair || !it.fault.action.needs_repair());
+            let Some(position) = self.active.iter().position(may_end) else { return };
+            let Active { fault, began, guard, .. } = self.active.remove(position);
+            let before = Instant::now();
+            drop(guard);
+            self.end(fault).await;
+            let (at_most, at_least) = ((began.0, Instant::now()), (began.1, before));
+            self.strikes.push(Strike { action: fault.action, at_most, at_least });
+        }
     }
 
     async fn end(&mut self, Fault { action, server, .. }: Fault) {
@@ -94,13 +142,20 @@ impl<S: SetUp> Injector<'_, S> {
             Action::Partition if !self.is_active(action, server) => {
                 self.set_up.proxy(server).resume()
             }
+            Action::ForceFailOver | Action::TakeOver => self.set_up.reconnect_bus(),
+            Action::StopSyncing => self.set_up.set_syncing(true).await.unwrap(),
+            Action::RemoveCounters => self.set_up.replace_counters().await,
+            Action::Restore => self.set_up.restore(server).await,
             _ => {}
         }
     }
 
+    fn takes_commands(&self) -> bool {
+        let blocks = |action| matches!(action, Action::Kill | Action::Freeze | Action::Lock);
+        !self.active.iter().any(|it| blocks(it.fault.action))
+    }
+
     fn is_active(&self, action: Action, server: usize) -> bool {
-        self.faults.iter().zip(&self.states).any(|(fault, state)| {
-            (fault.action, fault.server) == (action, server) && matches!(state, State::Active(_))
-        })
+        self.active.iter().any(|it| (it.fault.action, it.fault.server) == (action, server))
     }
 }

@@ -20,6 +20,7 @@ mod history;
 
 mod clients;
 mod faults;
+mod refusals;
 mod resources;
 mod run;
 mod scenario;
@@ -29,10 +30,10 @@ use std::sync::Mutex;
 use std::{env, thread};
 
 use common::ledger;
-use scenario::Scenario;
+use scenario::{Action, Kind, Scenario};
 
 const COMMAND: &str = "cargo test --all-features --test chaos -- --ignored --nocapture";
-const DEFAULT_SEEDS: &str = "0-71";
+const DEFAULT_SEEDS: &str = "0-62";
 /// A scenario spends most of its time waiting.
 const CONCURRENT_SCENARIOS: usize = 3;
 
@@ -65,15 +66,35 @@ fn scenarios_keep_values_safe_and_recover() {
     assert!(failures.is_empty(), "these seeds failed: {failures:?}");
 }
 
+#[test]
+fn default_seeds_draw_every_fault_and_mostly_default_settings() {
+    let scenarios = parse(DEFAULT_SEEDS).unwrap().into_iter().map(Scenario::draw);
+    let scenarios = Vec::from_iter(scenarios.filter(|it| it.kind != Kind::Pd));
+    let defaults = Vec::from_iter(scenarios.iter().filter(|it| it.has_default_settings));
+    assert!(2 * defaults.len() >= scenarios.len(), "{} have default settings", defaults.len());
+
+    let drawn: Vec<Action> =
+        defaults.iter().flat_map(|it| &it.faults).map(|it| it.action).collect();
+    for scenario in &scenarios {
+        for action in scenario.kind.actions(scenario.is_hybrid) {
+            assert!(drawn.contains(&action), "no scenario with default settings has {action:?}");
+        }
+    }
+    for kind in [Kind::Redis, Kind::RedisSentinel, Kind::RedisCluster] {
+        assert!(defaults.iter().any(|it| it.kind == kind && !it.clock_ahead.is_zero()), "{kind:?}");
+    }
+}
+
 /// Runs a scenario on a thread of its own, whose name puts the seed into any panic message.
 fn passes(scenario: &Scenario) -> bool {
     let Scenario { seed, kind, .. } = scenario;
+    let settings = if scenario.has_default_settings { "default" } else { "tuned" };
     let result = thread::scope(|scope| {
         let thread = thread::Builder::new().name(format!("seed {seed}"));
         thread.spawn_scoped(scope, || setups::run(scenario)).unwrap().join()
     });
     match &result {
-        Ok(summary) => println!("seed {seed}: {kind:?}: {summary}"),
+        Ok(summary) => println!("seed {seed}: {kind:?}, {settings}: {summary}"),
         Err(_) => println!(
             "seed {seed}: FAILED\n{scenario:#?}\nrun it again: CHAOS_SEEDS={seed} {COMMAND}"
         ),

@@ -9,25 +9,28 @@ use futures::future::join_all;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
-use tower_coalesce::store::Any;
+use tower_coalesce::store::{self, Any, ErrorKind};
 
-use crate::clients::{Client, FailedCall, Log, Password, is_outage};
+use crate::clients::{Client, FailedCall, Log, Password, name};
 use crate::common::PATIENCE;
 use crate::common::checks::one;
 use crate::history::Outcome;
+use crate::refusals::Refusals;
 use crate::resources::Endpoints;
 use crate::scenario::Scenario;
 use crate::setups::SetUp;
 use crate::{checker, faults};
 
-/// The stores' `timeout`. It is shorter than the default, so that short faults outlast it.
-const TIMEOUT: Duration = Duration::from_secs(1);
+/// The default of `timeout`.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The `timeout` of a tuned store. Even short faults outlast it.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The default of `retry_for`.
 const RETRY_FOR: Duration = Duration::from_secs(10);
 /// The longest pause that a store makes between two attempts.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// Added to each time limit, for a machine that is busy with other scenarios.
-const SLACK: Duration = Duration::from_secs(2);
+pub const SLACK: Duration = Duration::from_secs(2);
 
 /// The attempts that a store may finish in the background for one server.
 const BACKGROUND_ATTEMPTS: usize = 32;
@@ -62,8 +65,11 @@ impl<'a> Run<'a> {
     fn new(scenario: &'a Scenario, set_up: &impl SetUp, runtime: Handle) -> Self {
         let password_calls = Arc::<AtomicUsize>::default();
         let store = |client: &crate::scenario::Client| {
-            let password = Password { delay: client.password_delay, calls: password_calls.clone() };
-            set_up.store(password).hybrid(scenario.is_hybrid).unwrap().timeout(TIMEOUT)
+            let Some(tuning) = client.tuning else {
+                return Any::new(&set_up.url(), &name(0)).unwrap();
+            };
+            let password = Password { delay: tuning.password_delay, calls: password_calls.clone() };
+            set_up.store(password).hybrid(scenario.is_hybrid).unwrap().timeout(SHORT_TIMEOUT)
         };
         Self {
             scenario,
@@ -86,16 +92,16 @@ impl<'a> Run<'a> {
         let callers: Vec<_> = callers.collect();
 
         let under_faults = async {
-            let struck = faults::inject(set_up, self.scenario, start).await;
+            let strikes = faults::inject(set_up, self.scenario, start).await;
             set_up.settle().await;
             let last_start = self.scenario.clients.iter().map(|it| it.starts_at).max().unwrap();
             tokio::time::sleep_until(start + last_start).await;
             let healed = Instant::now();
             self.assert_values_are_safe();
             self.assert_all_are_served(healed).await;
-            (struck, healed, healed.elapsed())
+            (strikes, healed, healed.elapsed())
         };
-        let (struck, healed, recovery) = tokio::select! {
+        let (strikes, healed, recovery) = tokio::select! {
             outcome = under_faults => outcome,
             never = self.assert_resources_stay_bounded(&clients, start) => match never {},
         };
@@ -108,14 +114,17 @@ impl<'a> Run<'a> {
         let last_calls = timeout(PATIENCE, join_all(last_calls)).await.expect("a sequence hangs");
         assert!(last_calls.iter().all(Result::is_ok), "a caller panicked");
         self.assert_values_are_safe();
-        self.assert_only_outages_failed_calls(healed);
+        let refusals = Refusals { scenario: self.scenario, strikes: &strikes, healed };
+        self.assert_faults_explain_failed_calls(&refusals);
+        refusals.assert_unsafe_server_served_no_new_client(&self.log.lock().unwrap());
         self.assert_resources_are_released().await;
 
         let log = self.log.lock().unwrap();
         let calls = || log.histories.iter().flat_map(|history| &history.calls);
         let served = calls().filter(|call| matches!(call.outcome, Outcome::Served { .. })).count();
         format!(
-            "{struck} faults; {served} of {} calls served, {} failed; recovered in {recovery:.1?}",
+            "{:?}; {served} of {} calls served, {} failed; recovered in {recovery:.1?}",
+            Vec::from_iter(strikes.iter().map(|it| it.action)),
             calls().count(),
             log.failures.len(),
         )
@@ -137,10 +146,15 @@ impl<'a> Run<'a> {
     /// earlier, and then meet one silent connection for each server.
     async fn assert_all_are_served(&self, healed: Instant) {
         let attempts = self.scenario.kind.servers() as u32 + 2;
-        let limit = attempts * (TIMEOUT + LONGEST_PAUSE) + SLACK;
+        let limit = attempts * (self.timeout() + LONGEST_PAUSE) + SLACK;
         loop {
-            let waiting =
-                self.log.lock().unwrap().last_served.iter().position(|at| *at < Some(healed));
+            let waiting = self
+                .log
+                .lock()
+                .unwrap()
+                .clients
+                .iter()
+                .position(|it| it.last_served < Some(healed));
             let Some(client) = waiting else { return };
             if healed.elapsed() > limit {
                 let store = self.stores[client].clone().retry_for(Duration::ZERO);
@@ -151,11 +165,17 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn assert_only_outages_failed_calls(&self, healed: Instant) {
-        for FailedCall { began, took, error } in &self.log.lock().unwrap().failures {
-            assert!(is_outage(error), "a fault was reported as permanent: {error:#}");
-            assert!(*took >= RETRY_FOR, "a call gave up after only {took:?}: {error:#}");
-            assert!(*began < healed, "a call failed although the servers answered: {error:#}");
+    fn assert_faults_explain_failed_calls(&self, refusals: &Refusals) {
+        for &FailedCall { began, took, ref error } in &self.log.lock().unwrap().failures {
+            let kind = error.find::<store::Error>().map(store::Error::kind);
+            if kind == Some(ErrorKind::Unavailable) {
+                assert!(took >= RETRY_FOR, "a call gave up after only {took:?}: {error:#}");
+                let is_in_outage = began < refusals.healed;
+                assert!(is_in_outage, "a call failed although the servers answered: {error:#}");
+            } else {
+                let is_true = kind.is_some_and(|kind| refusals.allow(kind, began, began + took));
+                assert!(is_true, "no fault explains {kind:?}: {error:#}");
+            }
         }
     }
 
@@ -204,10 +224,14 @@ impl<'a> Run<'a> {
                 return;
             }
             assert!(
-                start.elapsed() < 4 * TIMEOUT + SLACK,
+                start.elapsed() < 4 * self.timeout() + SLACK,
                 "{state} stores have {connections} connections, {tasks} tasks, {connects} new connects"
             );
         }
+    }
+
+    fn timeout(&self) -> Duration {
+        if self.scenario.has_default_settings { DEFAULT_TIMEOUT } else { SHORT_TIMEOUT }
     }
 
     async fn connections(&self) -> usize {

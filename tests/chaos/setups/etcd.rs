@@ -22,9 +22,13 @@ impl SetUp for Members {
         Self { proxies: proxies.collect(), cluster, is_running: [true; 3] }
     }
 
+    fn url(&self) -> String {
+        let urls = self.proxies.iter().map(|proxy| format!("etcd+http://127.0.0.1:{}", proxy.port));
+        Vec::from_iter(urls).join(",")
+    }
+
     fn store(&self, _: Password) -> Any {
-        let urls = self.proxies.iter().map(|proxy| format!("http://127.0.0.1:{}", proxy.port));
-        Etcd::new(urls, &name(0)).unwrap().into()
+        Any::new(&self.url(), &name(0)).unwrap().assume_safe(true)
     }
 
     /// Each request in flight has a connection, and so has each that finishes in the background.
@@ -52,7 +56,7 @@ impl SetUp for Members {
 
     async fn settle(&mut self) {
         for url in &self.cluster.urls {
-            until_served(|| Etcd::new([url], "probe").unwrap().into()).await;
+            until_served(|| Etcd::new([url], "probe").unwrap().assume_safe(true).into()).await;
         }
     }
 }

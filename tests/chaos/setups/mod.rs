@@ -1,5 +1,6 @@
 //! The servers of each kind of scenario, behind one interface.
 
+mod counters;
 mod etcd;
 mod pd;
 mod postgres;
@@ -36,7 +37,10 @@ pub trait SetUp {
     /// Starts the servers, and creates the scenario's sequences where that is needed.
     async fn start(scenario: &Scenario) -> Self;
 
-    /// Returns a new store for sequence 0.
+    /// The URL that a client with default settings uses.
+    fn url(&self) -> String;
+
+    /// Returns a new store for sequence 0, with explicit settings.
     fn store(&self, password: Password) -> store::Any;
 
     /// The most connections that one idle store keeps open.
@@ -69,12 +73,46 @@ pub trait SetUp {
         None
     }
 
+    /// Cuts the primary of `server`'s shard off from the cluster bus, and promotes its replica.
+    async fn force_failover(&self, _server: usize, _option: &str) -> Option<()> {
+        None
+    }
+
+    fn reconnect_bus(&self) {}
+
+    async fn migrate(&self) -> Option<()> {
+        None
+    }
+
     /// Takes a lock that lasts until the result is dropped.
     async fn lock(&self) -> Option<Box<dyn Any>> {
         None
     }
 
     async fn lose_writes(&self, _server: usize) -> Option<()> {
+        None
+    }
+
+    // No server is frozen or locked when the following five begin. Only a replaced primary is down.
+
+    async fn back_up(&mut self, _server: usize) -> Option<()> {
+        None
+    }
+
+    /// Redis loads its backup whenever it starts.
+    async fn restore(&mut self, server: usize) {
+        self.kill(server).await;
+        self.restart(server).await;
+    }
+
+    async fn remove_counters(&self) -> Option<()> {
+        None
+    }
+
+    /// Creates the missing counters again, above every value in use.
+    async fn replace_counters(&mut self) {}
+
+    async fn set_syncing(&self, _is_on: bool) -> Option<()> {
         None
     }
 

@@ -16,6 +16,10 @@ impl SetUp for Members {
         Self(Cluster::start(3).await)
     }
 
+    fn url(&self) -> String {
+        Vec::from_iter(self.0.urls.iter().map(|url| format!("pd+{url}"))).join(",")
+    }
+
     fn store(&self, _: Password) -> Any {
         Pd::new(&self.0.urls).unwrap().into()
     }

@@ -7,10 +7,12 @@ use std::any::Any;
 
 use tower_coalesce::store::{self, Postgres};
 
+use super::counters::Counters;
 use super::{SetUp, until_served};
 use crate::clients::{Password, name};
+use crate::common::checks::PASSWORD;
 use crate::common::postgres::Server;
-use crate::common::{DeadPort, Process, Proxy};
+use crate::common::{DeadPort, Process, Proxy, until};
 use crate::scenario::{Kind, Scenario};
 
 pub struct Servers {
@@ -22,19 +24,35 @@ pub struct Servers {
     /// After a failover this is 1, and the old primary stays down.
     primary: usize,
     is_hybrid: bool,
+    counters: Counters,
+    has_backup: bool,
 }
+
+/// The rows that no transaction has locked.
+const FREE_ROWS: &str = "name IN (SELECT name FROM counters FOR UPDATE SKIP LOCKED)";
 
 impl Servers {
     fn running_primary(&self) -> Option<&Server> {
         self.is_running[self.primary].then(|| &self.databases[self.primary])
+    }
+
+    fn url_for(&self, login: &str) -> String {
+        let hosts = Vec::from_iter(self.proxies.iter().map(|it| format!("127.0.0.1:{}", it.port)));
+        format!("postgres://{login}@{}/postgres", hosts.join(","))
+    }
+
+    /// Runs a statement whose effect survives a crash, and a failover to a synchronous standby.
+    async fn commit(&self, statement: &str) {
+        let begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on";
+        self.databases[self.primary].sql(&format!("{begin}; {statement}; COMMIT")).await;
     }
 }
 
 impl SetUp for Servers {
     async fn start(scenario: &Scenario) -> Self {
         let primary = Server::new().await;
-        let rows = Vec::from_iter((0..scenario.sequences).map(|n| format!("('{}', 0)", name(n))));
-        primary.sql(&format!("INSERT INTO counters VALUES {}; ANALYZE", rows.join(","))).await;
+        let counters = Counters::new(scenario);
+        primary.sql(&format!("{}; ANALYZE", counters.insert())).await;
         primary.sql("CHECKPOINT").await;
         let standby = match (scenario.kind, scenario.is_hybrid) {
             (Kind::PostgresStandby, true) => Some(Server::standby_of(primary.port.number()).await),
@@ -53,13 +71,24 @@ impl SetUp for Servers {
         let proxies =
             ports.iter().map(|it| Proxy::delayed(it.number(), scenario.round_trip)).collect();
         let is_hybrid = scenario.is_hybrid;
-        Self { databases, pooler, proxies, is_running: [true; 2], primary: 0, is_hybrid }
+        Self {
+            databases,
+            pooler,
+            proxies,
+            is_running: [true; 2],
+            primary: 0,
+            is_hybrid,
+            counters,
+            has_backup: false,
+        }
+    }
+
+    fn url(&self) -> String {
+        self.url_for(&format!("app:{PASSWORD}"))
     }
 
     fn store(&self, password: Password) -> store::Any {
-        let hosts = Vec::from_iter(self.proxies.iter().map(|it| format!("127.0.0.1:{}", it.port)));
-        let store =
-            Postgres::new(&format!("postgres://app@{}/postgres", hosts.join(",")), &name(0));
+        let store = Postgres::new(&self.url_for("app"), &name(0));
         store.unwrap().password_with(move || password.get()).hybrid(self.is_hybrid).into()
     }
 
@@ -111,10 +140,49 @@ impl SetUp for Servers {
     }
 
     async fn lose_writes(&self, _: usize) -> Option<()> {
-        let free = "SELECT name FROM counters FOR UPDATE SKIP LOCKED";
-        let rewind = format!("UPDATE counters SET last = 0 WHERE name IN ({free})");
+        let rewind =
+            format!("UPDATE counters SET last = {} WHERE {FREE_ROWS}", self.counters.start());
         let sql = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {rewind}; COMMIT");
         self.running_primary()?.sql(&sql).await;
+        Some(())
+    }
+
+    /// A server has room for one backup.
+    async fn back_up(&mut self, _: usize) -> Option<()> {
+        (!std::mem::replace(&mut self.has_backup, true)).then_some(())?;
+        self.databases[0].back_up().await;
+        Some(())
+    }
+
+    async fn restore(&mut self, _: usize) {
+        self.databases[0].restore().await;
+    }
+
+    async fn remove_counters(&self) -> Option<()> {
+        self.commit(&format!("DELETE FROM counters WHERE {FREE_ROWS}")).await;
+        Some(())
+    }
+
+    async fn replace_counters(&mut self) {
+        self.counters.skip_used_values();
+        self.commit(&self.counters.insert()).await;
+        // A failover to an asynchronous standby must not lose the rows again.
+        if let ([_, standby], 0) = (&self.databases[..], self.primary) {
+            let written = self.databases[0].sql("SELECT pg_current_wal_flush_lsn()").await;
+            let question = format!(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+                 SELECT pg_last_wal_replay_lsn() >= '{written}'"
+            );
+            until("the standby has the rows", async || standby.sql(&question).await.ends_with('t'))
+                .await;
+        }
+    }
+
+    async fn set_syncing(&self, is_on: bool) -> Option<()> {
+        let (primary, value) = (&self.databases[self.primary], if is_on { "on" } else { "off" });
+        primary.sql(&format!("ALTER SYSTEM SET fsync = {value}")).await;
+        primary.sql("SELECT pg_reload_conf()").await;
+        until("the setting applies", async || primary.sql("SHOW fsync").await == value).await;
         Some(())
     }
 

@@ -3,13 +3,16 @@
 //! Under Sentinel, servers 0 to 2 hold the data and the others are Sentinels. In a Cluster, server 0
 //! starts as the primary of sequence 0.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
 use tower_coalesce::store::{Any, Redis};
 
 use super::{SetUp, until_served};
 use crate::clients::{Password, name};
 use crate::common::redis::{Cluster, SERVICE, Sentinels, Server};
 use crate::common::{Process, Proxy};
-use crate::scenario::{Action, Kind, Scenario};
+use crate::scenario::{Kind, Scenario};
 
 pub struct Servers {
     topology: Topology,
@@ -18,7 +21,7 @@ pub struct Servers {
 
 enum Topology {
     Sentinel(Sentinels),
-    Cluster { cluster: Cluster, first: usize, is_fenced: bool },
+    Cluster { cluster: Cluster, first: usize },
 }
 
 impl Servers {
@@ -49,12 +52,10 @@ impl SetUp for Servers {
         } else {
             let cluster = Cluster::start().await;
             let first = cluster.primary_of(&name(0)).await;
-            // The manual calls a Cluster without a fence safe, unless a primary that was replaced
-            // can still answer.
-            let is_fenced = scenario.faults.iter().any(|fault| fault.action == Action::Freeze);
-            Topology::Cluster { cluster, first, is_fenced }
+            Topology::Cluster { cluster, first }
         };
         let servers = Self { topology, is_running: [true; 6] };
+        servers.server(0).site.set_clock(scenario.clock_ahead).await;
         for index in 0..6 {
             servers.proxy(index).set_round_trip(scenario.round_trip);
             // Replicas use the proxies too, and would wait a minute on a silent connection.
@@ -63,14 +64,15 @@ impl SetUp for Servers {
         servers
     }
 
+    fn url(&self) -> String {
+        match &self.topology {
+            Topology::Sentinel(sentinels) => sentinels.url(),
+            Topology::Cluster { cluster, .. } => cluster.url(),
+        }
+    }
+
     fn store(&self, password: Password) -> Any {
-        let store = match &self.topology {
-            Topology::Sentinel(sentinels) => Redis::new(&sentinels.url(), &name(0)).unwrap(),
-            Topology::Cluster { cluster, is_fenced, .. } => {
-                let store = Redis::new(&cluster.url(), &name(0)).unwrap();
-                store.wait_for_replicas((*is_fenced).into())
-            }
-        };
+        let store = Redis::new(&self.url(), &name(0)).unwrap();
         store.password_with(move || password.get()).hybrid(true).into()
     }
 
@@ -111,6 +113,36 @@ impl SetUp for Servers {
                 }
             }
         }
+    }
+
+    /// No earlier fault has changed a role, so nodes 0 to 2 are still the primaries.
+    async fn force_failover(&self, server: usize, option: &str) -> Option<()> {
+        let Topology::Cluster { cluster, first } = &self.topology else { return None };
+        let primary = (first + server) % 3;
+        cluster.is_healthy().await.then_some(())?;
+        cluster.cut_off(&[primary]);
+        cluster.nodes[Cluster::partner(primary)]
+            .site
+            .run::<()>(&["CLUSTER", "FAILOVER", option])
+            .await;
+        Some(())
+    }
+
+    fn reconnect_bus(&self) {
+        if let Topology::Cluster { cluster, .. } = &self.topology {
+            cluster.reconnect();
+        }
+    }
+
+    async fn migrate(&self) -> Option<()> {
+        let Topology::Cluster { cluster, .. } = &self.topology else { return None };
+        cluster.is_healthy().await.then_some(())?;
+        cluster.migrate_with(&name(0), async || sleep(Duration::from_millis(200)).await).await;
+        Some(())
+    }
+
+    async fn back_up(&mut self, server: usize) -> Option<()> {
+        self.command(server, &["SAVE"]).await
     }
 
     async fn lose_writes(&self, server: usize) -> Option<()> {

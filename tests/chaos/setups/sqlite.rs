@@ -8,15 +8,17 @@ use tempfile::{TempDir, tempdir};
 use tokio::task::spawn_blocking;
 use tower_coalesce::store::{self, Sqlite};
 
+use super::counters::Counters;
 use super::{SetUp, until_served};
 use crate::clients::{Password, name};
-use crate::common::Process;
+use crate::common::{Process, until};
 use crate::resources::Endpoints;
 use crate::scenario::Scenario;
 
 pub struct File {
     path: PathBuf,
     is_hybrid: bool,
+    counters: Counters,
     _folder: TempDir,
 }
 
@@ -28,18 +30,26 @@ impl File {
             .await
             .unwrap()
     }
+
+    /// Tries until the busy stores leave the file alone for a moment.
+    async fn commit(&self, sql: &str) {
+        until("the statement runs", async || self.sql(sql.to_owned()).await.is_some()).await;
+    }
 }
 
 impl SetUp for File {
     async fn start(scenario: &Scenario) -> Self {
         let folder = tempdir().unwrap();
         let path = folder.path().canonicalize().unwrap().join("counters.db");
-        let file = Self { path, is_hybrid: scenario.is_hybrid, _folder: folder };
+        let counters = Counters::new(scenario);
+        let file = Self { path, is_hybrid: scenario.is_hybrid, counters, _folder: folder };
         file.store(Password::default()).create().await.unwrap();
-        let rows = (1..scenario.sequences)
-            .map(|n| format!("INSERT INTO counters VALUES ('{}', 0);", name(n)));
-        file.sql(format!("BEGIN; {} COMMIT", String::from_iter(rows))).await.unwrap();
+        file.commit(&format!("DELETE FROM counters; {}", file.counters.insert())).await;
         file
+    }
+
+    fn url(&self) -> String {
+        format!("sqlite:{}", self.path.display())
     }
 
     fn store(&self, _: Password) -> store::Any {
@@ -69,7 +79,16 @@ impl SetUp for File {
     }
 
     async fn lose_writes(&self, _: usize) -> Option<()> {
-        self.sql("UPDATE counters SET last = 0".into()).await.map(drop)
+        self.sql(format!("UPDATE counters SET last = {}", self.counters.start())).await.map(drop)
+    }
+
+    async fn remove_counters(&self) -> Option<()> {
+        self.sql("DELETE FROM counters".into()).await.map(drop)
+    }
+
+    async fn replace_counters(&mut self) {
+        self.counters.skip_used_values();
+        self.commit(&self.counters.insert()).await;
     }
 
     async fn settle(&mut self) {
