@@ -91,7 +91,7 @@ async fn minimum_holds_after_the_sentinels_give_up_on_a_replica() {
     one(&open(&setup.url())).await.unwrap();
     // This is long enough for the default fence to settle for a majority.
     let refused = one(&strict.clone().retry_for(Duration::from_secs(2))).await;
-    assert_fails(refused, ErrorKind::Unavailable, "wait_for_replicas");
+    assert_fails(refused, ErrorKind::Unavailable, "`wait_for_replicas` is 2");
 
     setup.servers[1].process.restart().await;
     one(&strict).await.unwrap();
@@ -107,7 +107,7 @@ async fn minimum_holds_after_the_cluster_gives_up_on_a_replica() {
     shard.cluster.nodes[shard.replicas[0]].process.crash().await;
     one(&open(&shard.cluster.url())).await.unwrap();
     for store in [strict.clone().retry_for(Duration::ZERO), once(&url)] {
-        assert_fails(one(&store).await, ErrorKind::Unavailable, "wait_for_replicas");
+        assert_fails(one(&store).await, ErrorKind::Unavailable, "`wait_for_replicas` is 1");
     }
 
     shard.cluster.nodes[shard.replicas[0]].process.restart().await;
