@@ -46,7 +46,7 @@ async fn user_who_may_not_run_the_script_is_told_so() {
     let site = Site::new();
     let _server = site.start(VOLATILE).await;
     let redis = site.store().hybrid(true);
-    for rule in ["-@scripting", "-time", "-set"] {
+    for rule in ["-@scripting", "-time", "-incrby"] {
         site.run::<()>(&["ACL", "SETUSER", "default", "+@all"]).await;
         site.run::<()>(&["SET", "clock", "5"]).await;
         site.run::<()>(&["ACL", "SETUSER", "default", "+@all", rule]).await;
@@ -55,10 +55,14 @@ async fn user_who_may_not_run_the_script_is_told_so() {
         assert!(site.run::<u64>(&["GET", "clock"]).await < 10, "{rule}: the counter has jumped");
     }
 
-    for rule in ["-@scripting", "-set", "-incrby"] {
+    for rule in ["-@scripting", "-time", "-incrby"] {
         site.run::<()>(&["ACL", "SETUSER", "default", "+@all", rule]).await;
         assert_eq!(redis.check().await.unwrap_err().kind(), ErrorKind::Denied, "{rule}");
     }
+
+    site.run::<()>(&["ACL", "SETUSER", "default", "+@all", "-set"]).await;
+    redis.check().await.unwrap();
+    assert!(one(&redis).await.unwrap() > 1 << 58);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::timeout;
-use tower_coalesce::store::{ErrorKind, Postgres};
+use tower_coalesce::store::ErrorKind;
 
 use super::{orders, skip_time};
 use crate::common::checks::{assert_fails, one};
@@ -101,10 +101,10 @@ async fn server_that_withholds_its_identity_serves_only_hybrid_counters() {
 async fn promoted_standby_is_verified_again() {
     let primary = Server::new().await;
     let standby = primary.standby().await;
-    let store = Postgres::new(&standby.url(), "orders").unwrap().timeout(PATIENCE);
-    let store = store.retry_for(Duration::ZERO);
+    let store = standby.store().timeout(PATIENCE).retry_for(Duration::ZERO);
     assert_fails(one(&store).await, ErrorKind::Unavailable, "read-only");
-    standby.set("fsync", "off").await;
+
     standby.promote().await;
+    standby.set("fsync", "off").await;
     assert_fails(one(&store).await, ErrorKind::Unsafe, "fsync");
 }
