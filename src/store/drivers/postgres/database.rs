@@ -1,6 +1,7 @@
 //! One server of the URL, as the store sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::pool::Pool;
 use super::row::Row;
@@ -17,11 +18,17 @@ pub(super) struct Database {
     pool: Pool,
     /// The name of the database at each host of the URL.
     names: Arc<[Option<String>]>,
+    /// See [`Row::advance`].
+    has_hybrid: AtomicBool,
 }
 
 impl Database {
     pub(super) fn new(address: Address, config: &Config, names: &Arc<[Option<String>]>) -> Self {
-        Self { pool: Pool::new(address, config.clone()), names: names.clone() }
+        Self {
+            pool: Pool::new(address, config.clone()),
+            names: names.clone(),
+            has_hybrid: false.into(),
+        }
     }
 
     /// Returns the database's name in the URL. A pooler can map it to another name.
@@ -33,7 +40,9 @@ impl Database {
 
 impl Server for Database {
     fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
-        Box::pin(async move { Row::new(&self.pool, at).advance(&at.permit().await?, count).await })
+        Box::pin(async move {
+            Row::new(&self.pool, at).advance(&at.permit().await?, count, &self.has_hybrid).await
+        })
     }
 
     fn current<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {

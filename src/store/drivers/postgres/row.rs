@@ -1,10 +1,12 @@
 //! The operations on a counter's row.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use tokio_postgres::error::SqlState;
 
 use super::errors::code;
 use super::pool::Pool;
-use super::scheduler::{MAX_HYBRID_COUNT, Outcome};
+use super::scheduler::{Advanced, MAX_HYBRID_COUNT, Outcome};
 use super::sql::{IS_STANDBY, Increment, RowId, Rows, Table};
 use super::wire;
 use crate::Count;
@@ -31,7 +33,13 @@ impl<'a> Row<'a> {
         Self { pool, at, id: RowId { table, name: at.name.clone() } }
     }
 
-    pub(super) async fn advance(&self, permit: &Permit, count: Count) -> Result<Grant, Failure> {
+    /// `has_hybrid` is whether a request has found a hybrid counter on this server.
+    pub(super) async fn advance(
+        &self,
+        permit: &Permit,
+        count: Count,
+        has_hybrid: &AtomicBool,
+    ) -> Result<Grant, Failure> {
         // A standby keeps its identity when it is promoted, so its verdict must never grant values.
         if permit.verdict().is_some_and(|it| it.is_read_only) {
             return Err(self.read_only(Fault::Unavailable));
@@ -39,35 +47,49 @@ impl<'a> Row<'a> {
         if let Some(is_hybrid) = self.at.hybrid {
             permit.require(if is_hybrid { Kind::Hybrid } else { Kind::Plain })?;
         }
-        let reply = self.pool.advance(self.at, permit, self.increment(permit, count)).await;
-        let Outcome::Advanced(row) = reply.map_err(|it| self.explain("advance", it))? else {
-            return Err(self.missing());
-        };
-        if identity(permit).is_some_and(|verified| *verified != row.identity) {
-            return Err(Failure::new(Fault::Stale, "the server has changed behind the connection"));
+        let mut increment = self.increment(permit, count);
+        // The clock makes an update a quarter more expensive, even if the row is plain. So it is
+        // left out until a row needs it, and then that one request is sent again.
+        let may_be_plain = increment.if_plain > 0 && self.at.hybrid.is_none();
+        let omits_clock = may_be_plain && !has_hybrid.load(Relaxed);
+        if omits_clock {
+            increment.if_hybrid = 0;
+        }
+        let mut row = self.add(permit, increment).await?;
+        if omits_clock && row.kind == Kind::Hybrid {
+            has_hybrid.store(true, Relaxed);
+            row = self.add(permit, self.increment(permit, count)).await?;
         }
         permit.require(row.kind)?;
         let block = Block::ending_at(row.last, limit(count, row.kind));
         if row.kind == Kind::Plain {
             return permit.grant(Kind::Plain, block);
         }
-        // The server's clock is missing only if both kinds are allowed.
+        // The server's clock is missing only if a plain counter is allowed too.
         let lead = row.last.saturating_sub(row.clock.unwrap_or_else(hybrid::local_floor));
         permit.require_hybrid(lead)?;
         permit.grant(if hybrid::protects(lead) { Kind::Hybrid } else { Kind::Plain }, block)
     }
 
+    async fn add(&self, permit: &Permit, increment: Increment) -> Result<Advanced, Failure> {
+        let reply = self.pool.advance(self.at, permit, increment).await;
+        let Outcome::Advanced(row) = reply.map_err(|it| self.explain("advance", it))? else {
+            return Err(self.missing());
+        };
+        if identity(permit).is_some_and(|verified| *verified != row.identity) {
+            return Err(Failure::new(Fault::Stale, "the server has changed behind the connection"));
+        }
+        Ok(row)
+    }
+
     /// A counter of a kind that `permit` refuses keeps its value, so that refusals use up no values.
     pub(super) fn increment(&self, permit: &Permit, count: Count) -> Increment {
-        let amount = |kind| {
-            let is_possible = self.at.hybrid != Some(kind == Kind::Plain) && permit.allows(kind);
-            if is_possible { limit(count, kind).into() } else { 0 }
-        };
+        let amount = |kind| if permit.allows(kind) { limit(count, kind).into() } else { 0 };
         Increment {
             row: self.id.clone(),
             is_hybrid: self.at.hybrid,
             if_plain: amount(Kind::Plain),
-            if_hybrid: amount(Kind::Hybrid),
+            if_hybrid: if self.at.hybrid == Some(false) { 0 } else { amount(Kind::Hybrid) },
             identifies: identity(permit).is_some(),
         }
     }

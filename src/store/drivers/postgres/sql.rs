@@ -82,7 +82,8 @@ impl RowId {
     /// Reads the row and then runs `update`. If the update changes nothing, this shows whether the
     /// row exists.
     pub(super) fn read_before(&self, update: &str) -> String {
-        format!("{}; {update}", self.read())
+        let (table, name) = (&self.table, escape_literal(&self.name));
+        format!("SELECT last FROM {table} WHERE name = {name}; {update}")
     }
 
     /// Reads the row and raises it to `value`. It always writes, because with `WHERE last < value` it
@@ -124,7 +125,7 @@ impl Increment {
         rules(self) == rules(other)
     }
 
-    /// Updates one row, and returns its value and the two [`facts`]. An upsert would count from zero
+    /// Updates one row, and returns its value and the [`facts`]. An upsert would count from zero
     /// again if the row were lost.
     pub(super) fn update(&self) -> String {
         let plain = format!("last + {}", self.if_plain);
@@ -141,17 +142,17 @@ impl Increment {
     }
 }
 
-/// Two columns for the reply to an update: the server's identity and its clock. Each takes time to
-/// plan, so it is NULL unless it is needed. The clock tells whether a hybrid counter counts as plain.
+/// The last columns of the reply to an update: the server's identity or NULL, and perhaps its clock.
+/// The clock tells whether a hybrid counter counts as plain, which matters only if that is refused.
 fn facts(increments: &[&Increment]) -> String {
     let identity = if increments.iter().any(|it| it.identifies) { IDENTITY } else { "NULL" };
-    let clock = if increments.iter().any(|it| it.if_plain == 0) { CLOCK } else { "NULL::bigint" };
-    format!("{identity}, {clock}")
+    let needs_clock = increments.iter().any(|it| it.if_plain == 0);
+    if needs_clock { format!("{identity}, {CLOCK}") } else { identity.into() }
 }
 
 /// Applies increments to one table. There must be at least one.
 ///
-/// The reply has the columns (index of the increment, whether updated, value) and the two
+/// The reply has the columns (index of the increment, whether updated, value) and the
 /// [`facts`]. Each row that exists appears with its old value, and each updated row appears again
 /// with its new value. If two names are spellings of one row, only one of them is updated.
 pub(super) fn update_all(increments: &[&Increment], skip_locked: bool) -> String {
@@ -181,9 +182,9 @@ pub(super) fn update_all(increments: &[&Increment], skip_locked: bool) -> String
                  ELSE GREATEST(t.last, {CLOCK}) + asked.if_hybrid END \
              FROM asked WHERE t.name = asked.name AND {is_named} \
                  AND (t.name IN (SELECT name FROM locked)) IS TRUE RETURNING asked.i, t.last) \
-         SELECT i, true, last, {server} FROM updated UNION ALL \
-         SELECT asked.i, false, t.last, NULL, NULL FROM asked, {table} t \
-             WHERE t.name = asked.name AND {is_named}"
+         SELECT *, {server} FROM (SELECT i, true, last FROM updated UNION ALL \
+             SELECT asked.i, false, t.last FROM asked, {table} t \
+             WHERE t.name = asked.name AND {is_named}) reply"
     )
 }
 

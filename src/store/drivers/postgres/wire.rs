@@ -53,7 +53,7 @@ pub(super) fn read_update(
     is_hybrid: Option<bool>,
     rows: Rows,
 ) -> Result<Option<(Option<i64>, Advanced)>, Failure> {
-    let (before, after): (Rows, Rows) = rows.into_iter().partition(|columns| columns.len() == 2);
+    let (before, after): (Rows, Rows) = rows.into_iter().partition(|columns| columns.len() == 1);
     match (only_update(&after, is_hybrid), before.is_empty()) {
         (Some(after), _) => Ok(Some((only_value(&before), after))),
         (None, _) if !after.is_empty() => Err(bad_counter(row)),
@@ -78,8 +78,9 @@ pub(super) fn only_value(rows: &Rows) -> Option<i64> {
 /// Reads a reply that has exactly one updated row.
 fn only_update(rows: &[impl AsRef<[String]>], is_hybrid: Option<bool>) -> Option<Advanced> {
     let [columns] = rows else { return None };
-    let [last, identity, clock] = columns.as_ref() else { return None };
-    let (last, identity, clock) = (last.parse().ok()?, identity.clone(), clock.parse().ok());
+    let [last, identity, clock @ ..] = columns.as_ref() else { return None };
+    let (last, identity) = (last.parse().ok()?, identity.clone());
+    let clock = clock.first().and_then(|it| it.parse().ok());
     // A plain counter that has just reached the hybrid range looks hybrid. That is safe, because its
     // requests then use only a part of their values.
     Some(Advanced { last, kind: Kind::of(last, is_hybrid), identity, clock })
