@@ -1,8 +1,10 @@
 //! Details of the server tests. The binary `safety` has each unsafe condition at each moment.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
+use tokio::task::unconstrained;
 use tokio::time::timeout;
 use tower_coalesce::store::ErrorKind;
 
@@ -30,6 +32,17 @@ async fn caller_does_not_wait_while_a_verdict_is_renewed() {
     assert_eq!(timeout(PATIENCE, one(&store)).await.expect("the call waits").unwrap(), 1);
     let hung = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
     until("the renewal has begun", async || server.sql(hung).await == "1").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's postgresql"]
+async fn verification_does_not_queue_behind_other_operations() {
+    let server = Server::new().await;
+    let store = server.store().max_connections(NonZeroUsize::MIN).timeout(PATIENCE);
+    // Each of these has a statement of its own, and shows whether it ran before the request.
+    let reads = try_join_all((0..200).map(|_| store.current()));
+    let (reads, value) = tokio::join!(biased; unconstrained(reads), one(&store));
+    assert_eq!((value.unwrap(), reads.unwrap()[199].get()), (1, 1));
 }
 
 #[tokio::test]

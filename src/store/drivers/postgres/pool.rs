@@ -70,8 +70,14 @@ impl Pool {
     }
 
     /// Runs `sql` in a transaction of its own, and commits it durably.
-    pub(super) async fn command(&self, at: &Attempt, sql: String) -> Result<Rows, Failure> {
-        match self.run(at, Operation::Command(sql)).await? {
+    pub(super) async fn command(
+        &self,
+        at: &Attempt,
+        sql: String,
+        is_urgent: bool,
+    ) -> Result<Rows, Failure> {
+        let command = if is_urgent { Operation::UrgentCommand } else { Operation::Command };
+        match self.run(at, command(sql)).await? {
             Outcome::Rows(rows) => Ok(rows),
             _ => Err(Failure::bad_reply("a command got the reply to a request")),
         }

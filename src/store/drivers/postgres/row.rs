@@ -137,7 +137,7 @@ impl<'a> Row<'a> {
 
     /// Runs `sql` in a transaction of its own, and commits it durably.
     pub(super) async fn run(&self, sql: impl Into<String>) -> Result<Rows, Failure> {
-        self.pool.command(self.at, sql.into()).await
+        self.pool.command(self.at, sql.into(), false).await
     }
 
     /// Runs `sql`, which contains [`RowId::read_before`]. Returns the row's value before the update,

@@ -21,7 +21,7 @@ const WITHHELD: &str = "this user cannot read pg_stat_replication, pg_stat_activ
 pub(super) async fn server(pool: &Pool, at: &Attempt) -> Result<Verdict, Failure> {
     let asked = hybrid::local_floor();
     for sql in [sql::server_tests(), sql::server_settings()] {
-        let rows = match pool.command(at, sql).await {
+        let rows = match pool.command(at, sql, !at.is_check).await {
             Err(it) if matches!(it.fault, Fault::Counter(_)) && code(&it).is_some() => continue,
             rows => rows?,
         };

@@ -19,7 +19,9 @@ pub(super) async fn execute<C>(
     for operation in statement.operations() {
         match operation {
             Operation::Advance(increment) => increments.push(increment),
-            Operation::Command(sql) => return Ok(vec![Outcome::Rows(commit(sql).await?)]),
+            Operation::Command(sql) | Operation::UrgentCommand(sql) => {
+                return Ok(vec![Outcome::Rows(commit(sql).await?)]);
+            }
         }
     }
     let first = increments[0];

@@ -240,14 +240,17 @@ impl<C: Caller> Scheduler<C> {
         }
         let table = match &request.operation {
             Operation::Advance(increment) => Some(increment.row.table.clone()),
-            Operation::Command(_) => None,
+            Operation::Command(_) | Operation::UrgentCommand(_) => None,
         };
         let lane = Lane { table, timeout: request.timeout, state, max_requests };
         let queue = self.lanes.entry(lane).or_insert_with_key(|lane| {
             self.turns[usize::from(state != RowState::Free)].push_back(lane.clone());
             VecDeque::new()
         });
-        queue.push_back(request);
+        match request.operation {
+            Operation::UrgentCommand(_) => queue.push_front(request),
+            _ => queue.push_back(request),
+        }
     }
 
     /// Finds the lane whose turn it is, as indices into `turns`. The two kinds of lane alternate.

@@ -17,6 +17,8 @@ pub(crate) enum Operation {
     Advance(Increment),
     /// Any other SQL. It never shares a statement.
     Command(String),
+    /// A command that goes before all others, because requests may be waiting for its result.
+    UrgentCommand(String),
 }
 
 /// How a statement is written.
