@@ -39,7 +39,7 @@ fn every_request_gets_the_result_that_it_would_get_alone() {
         sim.round_trip = rng.choice([1, 20, 70]).unwrap() * MILLISECOND;
         sim.rejects_sharing = rng.u8(..20) == 0;
 
-        let mut calls = 0;
+        let (mut calls, mut respelled) = (0, HashSet::new());
         for _ in 0..rng.usize(1..8) {
             for _ in 0..rng.usize(1..100) {
                 let name = format!(
@@ -47,6 +47,9 @@ fn every_request_gets_the_result_that_it_would_get_alone() {
                     if rng.u8(..8) == 0 { "0" } else { "" },
                     rng.usize(..kinds.len())
                 );
+                if name.len() > 1 && name.starts_with('0') {
+                    respelled.insert(name.parse::<usize>().unwrap());
+                }
                 let count = rng.choice([0, 1, 1, 1, 7, 3000]).unwrap();
                 sim.submit(&name, count, rng.choice([None, Some(false), Some(true)]).unwrap());
                 calls += usize::from(count > 0);
@@ -75,6 +78,12 @@ fn every_request_gets_the_result_that_it_would_get_alone() {
                 | (Kind::Held | Kind::Blocked | Kind::Endless, Err(Fault::Locked)) => {}
                 // These rows look locked, and the store retries a request that fails in this way.
                 (Kind::Contended | Kind::Forbidden, Err(Fault::Locked)) => {
+                    _ = retries.insert(call.row)
+                }
+                // So does a row that one statement named in two spellings.
+                (Kind::Healthy | Kind::Slow, Err(Fault::Locked))
+                    if respelled.contains(&call.row) =>
+                {
                     _ = retries.insert(call.row)
                 }
                 other => panic!("seed {seed}: {call:?} got {other:?}"),
