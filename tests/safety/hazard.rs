@@ -66,12 +66,17 @@ async fn is_refused_until_fixed<R: Rig>(hazard: R::Hazard, moment: Moment) {
 
     let words = rig.spoil().await;
     match moment {
-        Moment::UnderLoad => {
-            // A verification in the background can miss a slow answer, and no call shows that.
-            if client.keeps_calling().await.is_ok() && rig.is_on_another_server() {
-                client.idles().await;
+        Moment::UnderLoad if rig.is_on_another_server() => {
+            // A verification in the background can miss a slow answer, and no call shows that. So
+            // several may be needed, and the calls below must start their own.
+            let mut rounds = 0;
+            while client.keeps_calling().await.is_ok() {
+                rounds += 1;
+                assert!(rounds < 4, "a busy client is never refused");
             }
+            client.idles().await;
         }
+        Moment::UnderLoad => client.becomes_refused(words).await,
         Moment::WhileIdle => client.idles().await,
         _ => {}
     }

@@ -28,7 +28,9 @@ async fn setting_and_stored_value_decide() {
     let overridden = store("?hybrid=true").hybrid(false).unwrap();
     for (last, store, is_hybrid) in [
         (41, store(""), false),
-        (HYBRID - 1, store(""), false),
+        (HYBRID - 2, store(""), false),
+        // The request that reaches the lowest hybrid value cannot be told from a later request.
+        (HYBRID - 1, store(""), true),
         (HYBRID, store(""), true),
         (41, store("?hybrid=true"), true),
         (HYBRID, store("?hybrid=true"), true),

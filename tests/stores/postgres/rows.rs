@@ -31,9 +31,11 @@ async fn create_above_never_shows_a_lower_value() {
 async fn null_does_not_become_a_hybrid_counter() {
     let server = Server::new().await;
     let setup = "ALTER TABLE counters ALTER last DROP NOT NULL;
-        INSERT INTO counters VALUES ('null', NULL)";
+        INSERT INTO counters VALUES ('null', NULL), ('hybrid', 1::bigint << 58)";
     server.sql(setup).await;
     let postgres = server.store().timeout(PATIENCE);
+    // From now on, the statements can raise a row to the clock.
+    one(&postgres.sequence("hybrid").unwrap()).await.unwrap();
     let null = postgres.sequence("null").unwrap();
     // It is sent first in a shared statement, and then alone.
     let (result, other) = tokio::join!(one(&null), one(&postgres));

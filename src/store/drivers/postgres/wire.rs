@@ -84,7 +84,7 @@ fn only_update(rows: &[impl AsRef<[String]>], is_hybrid: Option<bool>) -> Option
     let (last, identity) = (last.parse().ok()?, identity.clone());
     let clock = clock.first().and_then(|it| it.parse().ok());
     // A plain counter that has just reached the hybrid range looks hybrid. That is safe, because its
-    // requests then use only a part of their values.
+    // requests then use only a part of their values, or are sent again.
     Some(Advanced { last, kind: Kind::of(last, is_hybrid), identity, clock })
 }
 
