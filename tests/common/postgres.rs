@@ -38,7 +38,9 @@ impl Server {
         server.start().await;
         server.sql(include_str!("../../examples/postgres/schema.sql")).await;
         let role = |name| format!("CREATE ROLE {name} SUPERUSER LOGIN PASSWORD '{PASSWORD}';");
-        server.sql(&["app", "secure", "client"].map(role).concat()).await;
+        let roles = ["app", "secure", "client"].map(role).concat();
+        // This is the default only from version 14.
+        server.sql(&format!("SET password_encryption = 'scram-sha-256'; {roles}")).await;
         server
     }
 
