@@ -66,6 +66,13 @@ impl Shard {
         group.extend((cut_off == CutOff::PrimaryAndReplica).then(|| self.replicas[1]));
         self.cluster.cut_off(&group);
         self.cluster.promote(self.replicas[0], &[option]).await;
+        let other = &self.cluster.nodes[(self.primary + 1) % 3].site;
+        let new = self.cluster.nodes[self.replicas[0]].address();
+        until("another shard names the new primary", async || {
+            let redirect = other.try_run::<()>(&["EXISTS", KEY]).await.unwrap_err();
+            redirect.redirect_node().is_some_and(|(address, _)| address == new)
+        })
+        .await;
         let old = &self.cluster.nodes[self.primary];
         until("the old primary stops", async || {
             old.site.run::<String>(&["CLUSTER", "INFO"]).await.contains("cluster_state:fail")

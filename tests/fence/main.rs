@@ -1,12 +1,13 @@
 //! The Redis fence, on real servers under Sentinel and as a Cluster.
 //!
 //! ```text
-//! cargo test --all-features --test fence -- --ignored --nocapture
+//! cargo test --all-features --test fence -- --ignored --nocapture --test-threads 4
 //! ```
 //!
 //! The stores have default settings unless a test is about a setting. In most tests the old
 //! primary's clock is ahead, so the clock cannot hide a lost write: the new primary would grant the
-//! same values again. With `--nocapture`, the tests print how long values paused.
+//! same values again. With `--nocapture`, the tests print how long values paused. They
+//! mostly wait, so two threads for each core are fine.
 
 #![cfg(target_os = "linux")]
 

@@ -43,8 +43,12 @@ impl Cluster {
         let nodes = join_all(buses.iter().map(start_node)).await;
         let ids: Vec<String> =
             join_all(nodes.iter().map(|it| it.site.run(&["CLUSTER", "MYID"]))).await;
-        for (index, (node, [first, last])) in nodes.iter().zip(SLOTS).enumerate() {
+        // The replicas get the lowest epochs. One that already had the highest would not raise it in a
+        // takeover, and the other nodes would ignore its claim if its primary had that epoch too.
+        for (index, node) in nodes.iter().rev().enumerate() {
             node.site.run::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]).await;
+        }
+        for (node, [first, last]) in nodes.iter().zip(SLOTS) {
             node.site.run::<()>(&["CLUSTER", "ADDSLOTSRANGE", first, last]).await;
         }
         // To introduce every pair is faster than to wait for gossip.
