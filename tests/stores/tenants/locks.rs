@@ -120,7 +120,7 @@ async fn hot_counter_starves_no_client_not_even_one_with_other_tenants() {
     let server = Server::new().await;
     server.sql("INSERT INTO counters VALUES ('0', 0)").await;
     let stores = [(); 6].map(|()| store_without_retries(server.port.number()));
-    let clock = |store| CoalesceLayer::new().close_on_regression(true).layer(store);
+    let clock = |store| CoalesceLayer::new().layer(store);
     // A statement for one row may wait for its lock, where one for several must not.
     let beside = Traffic::start(&[clock(tenant(&stores[0], 0))]);
     let hot = Traffic::start(&stores.map(clock));

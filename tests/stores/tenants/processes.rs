@@ -68,9 +68,7 @@ async fn run_client(postgres: u16, parent: u16) {
     let store = store_without_retries(postgres);
     let tenants = Sequences::new(move |tenant: u8| {
         let sequence = store.clone().hybrid(tenant % 2 == 1).sequence(&tenant.to_string());
-        async {
-            Ok::<_, store::Error>(CoalesceLayer::new().close_on_regression(true).layer(sequence?))
-        }
+        async { Ok::<_, store::Error>(CoalesceLayer::new().layer(sequence?)) }
     });
     let caller = async |_| {
         let mut parent = TcpStream::connect(("127.0.0.1", parent)).await.unwrap();

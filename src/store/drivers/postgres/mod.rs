@@ -56,31 +56,12 @@ const STORE: &str = "PostgreSQL";
 /// `timeout` restarts whenever the server answers any statement, so a request does not time out just
 /// because the pool is busy.
 ///
-/// # What the store refuses
+/// # Safety of the values
 ///
-/// The store verifies the server before its first request, about every 10 s while it is in use, and
-/// whenever the server changes, even behind a pooler. Requests fail with
-/// [`Unsafe`](crate::store::ErrorKind::Unsafe) in these cases:
-///
-/// - The URL lists two different servers that accept writes, or names two databases.
-/// - The counter is plain, and `fsync` is off, the table is `UNLOGGED`, or the user may not read
-///   `pg_stat_replication`.
-/// - The counter is plain, and a standby is attached while `synchronous_standby_names` is empty. A
-///   store that is already serving continues, but only until the server restarts or fails over.
-/// - The counter is [hybrid](Self::hybrid), there is such a standby, and the server's clock is more
-///   than a second from this machine's.
-///
-/// A hybrid counter that is more than a second ahead of the server's clock counts as plain.
-///
-/// `check` also makes a request and rolls it back, so it fails whenever a request would fail. It
-/// refuses a trigger or rule that keeps the counter from rising. Unless [`table`](Self::table) is
-/// set, it refuses a counter that several schemas hold.
-///
-/// # What you must ensure
-///
-/// For a plain counter, promote only a standby that has every commit, and never lower the row or
-/// restore an older copy of it. The store cannot see a standby that is disconnected, or that reads
-/// archived logs.
+/// The store [verifies the server](crate::store#verification), and notices when another server
+/// answers, even behind a pooler. `check` also makes a request and rolls it back, so it finds a
+/// trigger or rule that keeps the counter from rising. Unless [`table`](Self::table) is set, `check`
+/// refuses a counter that several schemas hold.
 ///
 /// Each request turns on `synchronous_commit` for its own transaction. An attempt fails if its wait
 /// for the standby is cancelled.
