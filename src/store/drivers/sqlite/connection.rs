@@ -16,7 +16,8 @@ const LOCK_TRIES: i32 = 20;
 /// Opens a file that exists. It reads nothing yet.
 pub(super) fn open(path: &Path) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(path, flags)?;
+    #[allow(unused_mut, reason = "newer versions of rusqlite need it")]
+    let mut connection = Connection::open_with_flags(path, flags)?;
     connection.busy_handler(Some(|tries| {
         thread::sleep(LOCK_POLL);
         tries < LOCK_TRIES

@@ -18,7 +18,8 @@ impl From<rusqlite::Error> for Failure {
         use ErrorKind::{BadCounter, Config, Denied, NoCounter, Other};
         use Fault::{Counter, Locked, Permanent, Unavailable};
 
-        let code = error.sqlite_error().map(|cause| cause.extended_code);
+        #[allow(clippy::useless_conversion, reason = "newer versions of rusqlite have a `NonZero`")]
+        let code = error.sqlite_error().map(|cause| i32::from(cause.extended_code));
         let (fault, what) = match error.sqlite_error_code() {
             Some(
                 ErrorCode::DatabaseBusy
