@@ -51,6 +51,7 @@ async fn operates_sqlite() {
     fails(1, at(url, "check a"), "the file does not exist").await;
     recovers(url).await;
     assert_eq!(result(at(url, "create a")).await, r#""a" was created; it is a plain counter at 0"#);
+    assert!(result(at(url, "check a --hybrid")).await.contains("at 0, until a client"));
 
     // The database file alone holds what `create` did.
     let copy = tempdir().unwrap();

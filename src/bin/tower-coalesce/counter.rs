@@ -37,7 +37,7 @@ pub async fn check(counter: &Counter, above: Option<i64>) -> Result<String> {
     // Only on Redis does a counter that is missing or unreadable pass the check.
     let state = match store.current().await {
         Ok(i64::MAX) => return Err(full()),
-        Ok(value) => describe(value),
+        Ok(value) => describe(value, counter),
         Err(error) if error.kind() == ErrorKind::NoCounter => {
             "its key does not exist, and will start as a hybrid counter; if it should exist, check \
              the name and the URL"
@@ -56,7 +56,7 @@ pub async fn check(counter: &Counter, above: Option<i64>) -> Result<String> {
 pub async fn create(counter: &Counter) -> Result<String> {
     let (store, name) = (counter.store()?, &counter.name);
     if let Some(value) = current(&store).await? {
-        return Ok(format!("{name:?} already exists; {}", describe(value)));
+        return Ok(format!("{name:?} already exists; {}", describe(value, counter)));
     }
     // The stored value decides a counter's kind, so a counter at zero would be plain.
     if counter.options.is_hybrid(&counter.url) {
@@ -65,7 +65,7 @@ pub async fn create(counter: &Counter) -> Result<String> {
         store.create().await?;
     }
     let value = store.current().await.context("it was created, but cannot be read")?;
-    Ok(format!("{name:?} was created; {}", describe(value)))
+    Ok(format!("{name:?} was created; {}", describe(value, counter)))
 }
 
 pub async fn raise(counter: &Counter, value: i64, may_create: bool) -> Result<String> {
@@ -90,9 +90,16 @@ pub async fn raise(counter: &Counter, value: i64, may_create: bool) -> Result<St
     Ok(format!("{name:?} {before}, and is now at {after}"))
 }
 
-fn describe(value: i64) -> String {
-    let kind = if value >= FIRST_HYBRID { "hybrid" } else { "plain" };
-    format!("it is a {kind} counter at {value}")
+fn describe(value: i64, counter: &Counter) -> String {
+    if value >= FIRST_HYBRID {
+        format!("it is a hybrid counter at {value}")
+    } else if counter.options.is_hybrid(&counter.url) {
+        format!(
+            "it is a plain counter at {value}, until a client with `?hybrid=true` takes a value"
+        )
+    } else {
+        format!("it is a plain counter at {value}")
+    }
 }
 
 /// Returns `None` if the counter does not exist.

@@ -16,8 +16,8 @@ const VALID_FOR: Duration = Duration::from_secs(10);
 /// A verdict that has refused a request is valid for less, so that a fix is noticed quickly.
 const REFUSAL_VALID_FOR: Duration = Duration::from_secs(1);
 
-const USE_HYBRID: &str = "or make the counter hybrid with `hybrid(true)` or `?hybrid=true`, which \
-    gives it 18 digits and cannot be undone";
+const USE_HYBRID: &str = "or make the counter hybrid with `?hybrid=true` in its clients' URL or \
+    `hybrid(true)`, which gives it 18 digits and cannot be undone";
 const ASSUME_SAFE: &str = "or, if you know that this cannot repeat values, skip these tests with \
     `assume_safe(true)` or `?assume_safe=true`";
 

@@ -1,5 +1,7 @@
 //! `raise_to`, on the stores that can be raised.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
 use tower::ServiceExt;
 use tower_coalesce::store::{Any, ErrorKind, Memory, Redis};
@@ -120,8 +122,13 @@ async fn postgres_waits_for_a_higher_value_to_reach_the_standby() {
     standby.crash().await;
     primary.sql("SET synchronous_commit = local; UPDATE counters SET last = 100").await;
 
+    let once = primary.store().timeout(Duration::from_secs(3)).retry_for(Duration::ZERO);
+    let raised = once.raise_to(Timestamp::new(50)).await;
+    assert_fails(raised, ErrorKind::Unavailable, "waiting for a synchronous standby");
+
     let store = primary.store().timeout(PATIENCE);
     let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    until("that wait is cancelled", async || primary.sql(waiting).await == "0").await;
     let (raised, ()) = tokio::join!(store.raise_to(Timestamp::new(50)), async {
         until("it waits", async || primary.sql(waiting).await == "1").await;
         standby.start().await;

@@ -25,6 +25,9 @@ use crate::store::settings::ConnectionSettings;
 use crate::store::verdict::Permit;
 use crate::util::sync::{Mutex, MutexGuard};
 
+const WAITING: &str = "if the server is up, the commit may be waiting for a synchronous standby; \
+    compare synchronous_standby_names with the names in pg_stat_replication";
+
 /// A connection that is idle for this long is closed, unless it is the last one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -103,15 +106,24 @@ impl Pool {
         }
         // A statement's own timeout never fires if its task is on a runtime that nobody polls.
         let is_overdue = |sent: Instant| sent.elapsed() > at.timeout.saturating_mul(2);
-        loop {
-            match timeout(at.timeout, &mut reply).await {
-                Ok(Ok(reply)) => return reply,
-                Err(_) if !sent.lock().is_some_and(is_overdue) => {}
-                _ => {
-                    return Err(Failure::new(Fault::Stale, "the connection's runtime has stopped"));
+        let wait = async {
+            loop {
+                match timeout(at.timeout, &mut reply).await {
+                    Ok(Ok(reply)) => return reply,
+                    Err(_) if !sent.lock().is_some_and(is_overdue) => {}
+                    _ => {
+                        return Err(Failure::new(
+                            Fault::Stale,
+                            "the connection's runtime has stopped",
+                        ));
+                    }
                 }
             }
-        }
+        };
+        at.at_other(&self.address, wait).await.map_err(|failure| match sent.lock().is_some() {
+            true if failure.is_timeout() => failure.followed_by(WAITING),
+            _ => failure,
+        })
     }
 
     fn server(&self, at: &Attempt) -> &Arc<Server> {

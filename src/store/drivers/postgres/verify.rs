@@ -11,8 +11,8 @@ use crate::store::server::Listed;
 use crate::store::verdict::{Replication, Verdict};
 
 const NO_FSYNC: &str = "fsync is off, so a crash can lose commits; turn it on";
-const STANDBY: &str = "an asynchronous standby is attached, so a failover can lose commits; add it \
-    to synchronous_standby_names, or detach it";
+const STANDBY: &str = "an asynchronous standby is attached, so a failover can lose commits; add its \
+    application_name to synchronous_standby_names, or detach it";
 const WITHHELD: &str = "this user cannot read pg_stat_replication, pg_stat_activity, the system \
     catalogs or pg_postmaster_start_time(), so the server is assumed to lose commits; grant access \
     to them";

@@ -125,8 +125,9 @@ impl Session<'_> {
         };
         refusal.err().unwrap_or_else(|| {
             let what = format!(
-                "the key {:?} does not exist; `create` makes a new counter at zero, and \
-                 `create_above` continues after the highest value in your data",
+                "the key {:?} does not exist; if the counter ever existed, call `create_above` with \
+                 a value above every value in use, or values will repeat; `create` makes a new \
+                 counter at zero",
                 self.at.name,
             );
             Failure::counter(ErrorKind::NoCounter, what)

@@ -80,7 +80,7 @@ impl Parameters {
             let name = if let Some(Rule::Alias(name)) = rules(written) { name } else { written };
             let why = match rules(name) {
                 Some(Rule::OneOf(values)) if !values.contains(&value.as_str()) => {
-                    format!("must be {}", values.join(" or "))
+                    format!("must be {}, or be removed", values.join(" or "))
                 }
                 Some(Rule::Unsupported(advice)) if !matches!(&**value, "" | "false" | "False") => {
                     format!("is not supported; {advice}")
