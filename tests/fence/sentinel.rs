@@ -1,11 +1,11 @@
 //! Failovers and failing replicas under Sentinel.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tower_coalesce::store::ErrorKind;
 
 use crate::common::checks::{assert_fails, one};
-use crate::common::redis::{Sentinels, Server, Site};
+use crate::common::redis::{SERVICE, Sentinels, Server, Site};
 use crate::common::until;
 use crate::load::Load;
 use crate::{once, open, with};
@@ -103,6 +103,34 @@ async fn planned_failover_by_a_sentinel_that_no_url_lists() {
     let setup = start(2, AHEAD).await;
     let load = Load::start(&[0, 1].map(|index| Sentinels::url_of([&setup.sentinels[index]]))).await;
     fail_over_under(&load, &setup).await;
+}
+
+/// A Sentinel saves its configuration just before it announces the new primary, which can take long
+/// on a busy disk. Until then, the other Sentinels still name the old primary.
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn fence_does_not_settle_while_the_sentinel_that_fails_over_is_silent() {
+    let setup = start(2, AHEAD).await;
+    let load = Load::start(&urls(&setup)).await;
+    let leader = &setup.sentinels[2];
+    let is_promoted =
+        async |server: &Server| server.site.field("role").await.is_some_and(|it| it == "master");
+    until("a replica is promoted", async || {
+        leader.site.poll::<()>(&["SENTINEL", "FAILOVER", SERVICE]).await;
+        is_promoted(&setup.servers[1]).await || is_promoted(&setup.servers[2]).await
+    })
+    .await;
+    leader.process.freeze().await;
+    let (served, frozen) = (load.served(), Instant::now());
+    until("the fence could have settled", async || frozen.elapsed() > Duration::from_secs(3)).await;
+    // On a slow machine, the announcement can come before the freeze.
+    let is_announced = setup.named_by(&setup.sentinels[0]).await != Some(0);
+    let more = load.served() - served;
+    assert!(is_announced || more <= Load::MOST_IN_FLIGHT, "the old primary granted {more} ranges");
+
+    leader.process.wake();
+    load.allow(ErrorKind::Unsafe);
+    load.assert_served().await;
 }
 
 #[derive(Clone, Copy)]

@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::connection::Connection;
-use super::link::{dial, dial_any};
+use super::link::{self, dial, dial_any};
 use super::reply::{announced, decode, is_error_with};
-use super::role::Mode;
+use super::role::{Mode, Role};
 use super::url::{Config, SENTINEL_FORM, SINGLE_FORM, Service, Topology};
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
@@ -19,8 +19,10 @@ use crate::store::failure::{Failure, Fault};
 use crate::store::remote::net::{Address, Stream};
 use crate::store::single_flight::SingleFlight;
 
-/// How long the other Sentinels have to answer after the first.
+/// How long a replica has to answer, or the other Sentinels after the first.
 const GRACE: Duration = Duration::from_millis(200);
+/// Bounds the connections that the Sentinels' replies can cause.
+const MAX_FOLLOWERS: usize = 64;
 
 /// Asks one Sentinel for the primary, on a new connection.
 pub(super) async fn ask(
@@ -41,6 +43,9 @@ pub(super) struct Report {
     pub(super) live: u32,
     /// The replicas that it marks as down, unless it can show that it reaches the other Sentinels.
     pub(super) doubted: u32,
+    /// The live replicas that it has seen following a primary, unlike an old primary that is about to
+    /// be demoted.
+    pub(super) followers: Vec<Address>,
 }
 
 /// A connection to each listed Sentinel, for the frequent questions about replicas.
@@ -104,6 +109,29 @@ impl Sentinels {
     }
 }
 
+/// Asks the followers in `reports` themselves whether one of them has been promoted. Only the Sentinel
+/// that promoted it knows that yet, and it may be slow or not be listed.
+pub(super) async fn is_any_promoted(
+    at: &Arc<Attempt>,
+    config: &Arc<Config>,
+    reports: &[&Report],
+) -> bool {
+    let followers = reports.iter().flat_map(|report| &report.followers);
+    let followers: HashMap<_, _> = followers.map(|it| (it.to_string(), it.clone())).collect();
+    let ask = |address| {
+        let (at, config) = (at.clone(), config.clone());
+        async move { link::log_in(&at, &config, dial_any(&at, &config, &address)).await?.role().await }
+    };
+    let mut roles: JoinSet<_> = followers.into_values().take(MAX_FOLLOWERS).map(ask).collect();
+    let deadline = Instant::now() + GRACE;
+    while let Ok(Some(role)) = timeout_at(deadline, roles.join_next()).await {
+        if matches!(role, Ok(Ok(Role { mode: Some(_), is_replica: false }))) {
+            return true;
+        }
+    }
+    false
+}
+
 async fn log_in(stream: Stream, service: &Service) -> Result<Connection, Failure> {
     Connection::open(stream, &service.login, Mode::Sentinel).await.map_err(name_login)
 }
@@ -149,15 +177,18 @@ async fn report(
             .to_owned()
     };
     let replicas: Vec<HashMap<String, String>> = decode(reply, what)?;
-    let mut report = Report { primary, is_failing_over: false, live: 0, doubted: 0 };
+    let mut report =
+        Report { primary, is_failing_over: false, live: 0, doubted: 0, followers: Vec::new() };
     for replica in replicas {
         let field = |name| replica.get(name).map(String::as_str).unwrap_or_default();
         let has_flag = |flag| field("flags").split(',').any(|it| it == flag);
         *if has_flag("s_down") { &mut report.doubted } else { &mut report.live } += 1;
         // The flag stays until the failover ends, which is after the replica is named the primary.
         let address = announced(field("ip"), field("port").parse().unwrap_or(0), sentinel);
-        let is_named = address.is_ok_and(|it| it.to_string() == report.primary);
+        let is_named = address.as_ref().is_ok_and(|it| it.to_string() == report.primary);
         report.is_failing_over |= has_flag("promoted") && !is_named;
+        let is_follower = !is_named && !has_flag("s_down") && field("master-port") != "0";
+        report.followers.extend(address.ok().filter(|_| is_follower));
     }
     if report.doubted > 0 {
         let quorum = connection.send(cmd("SENTINEL").arg("CKQUORUM").arg(&service.name)).await?;

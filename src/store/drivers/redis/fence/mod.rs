@@ -17,7 +17,7 @@ use super::batch::{Acknowledged, Wait};
 use super::cluster;
 use super::connection::Connection;
 use super::link::Link;
-use super::sentinel::Sentinels;
+use super::sentinel::{self, Sentinels};
 use super::url::Topology;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
@@ -113,7 +113,7 @@ impl Fence {
         let asked = Instant::now();
         let census = match self.link.config.topology {
             Topology::Cluster => Some(self.ask_cluster(&at, &connection).await?),
-            _ => self.ask_sentinels(&at).await?,
+            _ => self.ask_sentinels(&at, asked).await?,
         };
         self.quorum.lock().count(census, asked);
         Ok(())
@@ -132,7 +132,11 @@ impl Fence {
     }
 
     /// Returns `None` if no Sentinel answers. After the first count, the fence works without them.
-    async fn ask_sentinels(&self, at: &Arc<Attempt>) -> Result<Option<Census>, Failure> {
+    async fn ask_sentinels(
+        &self,
+        at: &Arc<Attempt>,
+        asked: Instant,
+    ) -> Result<Option<Census>, Failure> {
         let (Link { address, config, .. }, is_first) = (&*self.link, self.counting.get().is_none());
         let limit = if is_first { at.timeout } else { (at.timeout / 4).min(REFRESH_AFTER) };
         let reports = match self.sentinels.ask_all(at, config, limit).await {
@@ -140,12 +144,15 @@ impl Fence {
             reports => reports?,
         };
         let is_named = |named: &String| *named == address.to_string();
-        if !reports.iter().any(|it| is_named(&it.primary)) {
+        let own: Vec<_> = reports.iter().filter(|it| is_named(&it.primary)).collect();
+        if own.is_empty() {
             return Err(Failure::new(Fault::Unavailable, "the Sentinels name another primary"));
         }
+        let may_settle = self.quorum.lock().may_settle(asked);
+        let is_promoted = may_settle && sentinel::is_any_promoted(at, config, &own).await;
         let views = reports.iter().map(|it| View {
             names_this_primary: is_named(&it.primary),
-            is_failing_over: it.is_failing_over,
+            is_failing_over: it.is_failing_over || is_promoted,
             live: it.live,
             doubted: it.doubted,
         });

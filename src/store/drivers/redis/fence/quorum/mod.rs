@@ -81,6 +81,11 @@ impl Quorum {
         self.failing.is_none_or(|(_, latest)| asked >= latest).then_some(asked)
     }
 
+    /// Returns whether a census that is requested at `asked` could lower the fence.
+    pub(super) fn may_settle(&self, asked: Instant) -> bool {
+        self.failing.is_some_and(|(first, _)| asked - first >= SETTLE_AFTER)
+    }
+
     /// Takes a census that was requested at `asked`. `None` means that nobody answered, which never
     /// lowers the fence.
     pub(super) fn count(&mut self, census: Option<Census>, asked: Instant) {
