@@ -124,6 +124,7 @@ async fn traffic_reports_a_stale_value_when_it_is_dropped() {
 async fn process_is_restarted_after_a_crash() {
     let site = Site::new();
     let mut server = site.start(DURABLE).await;
+    site.store().create().await.unwrap();
     assert_eq!(one(&site.store()).await.unwrap(), 1);
     server.freeze().await;
     server.crash().await;

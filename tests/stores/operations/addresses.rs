@@ -78,7 +78,7 @@ async fn first_address_that_is_a_standby_is_left_and_named() {
 
     primary.crash().await;
     let output = call_by_name(&url).await;
-    let standby_failed = format!("({FIRST}): request failed");
+    let standby_failed = format!("({FIRST}): the server is read-only");
     for part in ["Unavailable: ", &standby_failed, "(127.0.0.1): cannot connect"] {
         assert!(output.contains(part), "{output}");
     }

@@ -98,7 +98,7 @@ async fn outage_tells_each_nodes_failure() {
     let postgres = Postgres::new(&url(&[a, b]), "orders").unwrap().retry_for(Duration::ZERO);
     let stopped = format!("at 127.0.0.1:{a}: cannot connect: Connection refused");
     assert_fails(one(&postgres).await, ErrorKind::Unavailable, &stopped);
-    assert_fails(one(&postgres).await, ErrorKind::Unavailable, "read-only transaction");
+    assert_fails(one(&postgres).await, ErrorKind::Unavailable, "the server is read-only");
 }
 
 /// A password that a test changes. Asking for it fails while it is unset.
