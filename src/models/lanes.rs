@@ -108,7 +108,7 @@ fn answer_is_read_whole() {
 #[test]
 fn observe_racing_a_seal_applies_to_every_later_call_and_to_no_request_in_flight() {
     model_with_preemptions(4, |layer| {
-        let (oracle, mut clock, mut worker) = pair(layer);
+        let (oracle, mut clock, mut worker) = pair(layer.close_on_regression(false));
         let earlier = clock.call(());
         let (mut other, oracle) = (clock.clone(), oracle.clone());
         let observer = thread::spawn(move || {
