@@ -82,7 +82,6 @@ async fn clients_that_start_while_one_of_three_replicas_is_down_fence_it_later()
 
     setup.servers[1].process.restart().await;
     setup.until_replicas_are_down(0).await;
-    setup.until_healthy().await;
-    load.assert_served().await;
+    sentinel::until_replicas_keep_up(&load, &setup).await;
     sentinel::fail_over_under(&load, &setup).await;
 }

@@ -51,6 +51,21 @@ pub fn urls(setup: &Sentinels) -> [String; 2] {
     [setup.url(), Sentinels::url_of(setup.sentinels.iter().rev())]
 }
 
+/// Waits until every replica receives new writes, and the clients have had time to see that.
+///
+/// After a full synchronization, a replica can be listed as online for a second before its primary
+/// sends it any write. Sentinel may promote it meanwhile, and no fence can supply what it lacks.
+pub async fn until_replicas_keep_up(load: &Load, setup: &Sentinels) {
+    let offset = async |site: &Site| site.field("master_repl_offset").await?.parse::<u64>().ok();
+    setup.until_healthy().await;
+    let written = offset(&setup.servers[0].site).await.unwrap();
+    for replica in &setup.servers[1..] {
+        until("the replica has a new write", async || offset(&replica.site).await > Some(written))
+            .await;
+    }
+    load.assert_served().await;
+}
+
 /// Runs a planned failover, and waits until the new primary serves every client.
 pub async fn fail_over_under(load: &Load, setup: &Sentinels) {
     // The new primary may inherit a counter that is over a second ahead of its clock.
@@ -182,8 +197,7 @@ async fn one_replica_fails(replicas: usize, failure: Failure) {
 
     failure.end(&mut setup.servers[1]).await;
     setup.until_replicas_are_down(0).await;
-    setup.until_healthy().await;
-    load.assert_served().await;
+    until_replicas_keep_up(&load, &setup).await;
     fail_over_under(&load, &setup).await;
 }
 
@@ -193,7 +207,7 @@ async fn replica_is_added(replicas: usize) {
     let mut setup = start(replicas, AHEAD).await;
     let load = Load::start(&urls(&setup)).await;
     setup.add_replica().await;
-    setup.until_healthy().await;
+    until_replicas_keep_up(&load, &setup).await;
     fail_over_under(&load, &setup).await;
 }
 
