@@ -25,6 +25,19 @@ pub(super) async fn verify(at: Arc<Attempt>) -> Result<Verdict, Failure> {
         }
         verdict => verdict,
     };
+    let mut listed = with_other_servers(&at, verdict).await;
+    match at.server().compare(&listed) {
+        // Only `check` reports a server that is of no use, but does no harm.
+        Err(failure) if at.is_check || failure.fault.kind() == ErrorKind::Unsafe => Err(failure),
+        _ => listed.swap_remove(0).verdict,
+    }
+}
+
+/// Returns the `verdict` on the attempt's server, followed by those on the other servers.
+pub(crate) async fn with_other_servers(
+    at: &Attempt,
+    verdict: Result<Verdict, Failure>,
+) -> Vec<Listed> {
     let entry = |node: &Node, verdict| Listed {
         host: node.position.host,
         address: node.address.as_ref().map(|it| format!("{it:#}")).unwrap_or_default(),
@@ -58,11 +71,7 @@ pub(super) async fn verify(at: Arc<Attempt>) -> Result<Verdict, Failure> {
     }
     // They continue, to find out whether their servers are silent or only slow.
     tests.detach_all();
-    match at.server().compare(&listed) {
-        // Only `check` reports a server that is of no use, but does no harm.
-        Err(failure) if at.is_check || failure.fault.kind() == ErrorKind::Unsafe => Err(failure),
-        _ => listed.swap_remove(0).verdict,
-    }
+    listed
 }
 
 impl Attempt {

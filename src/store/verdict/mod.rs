@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use self::history::History;
+pub(crate) use self::listed::with_other_servers;
 use self::permit::Ruling;
 pub(crate) use self::permit::{Grant, Permit};
 use super::error::ErrorKind;

@@ -30,6 +30,17 @@ async fn call_by_name(url: &str) -> String {
     prints(command.env(CLIENT, url.replace("127.0.0.1", "store.test"))).await
 }
 
+/// Makes the server at the port `to` answer at `port` of the name's first address.
+async fn forward_first_address(port: u16, to: u16) {
+    let listener = TcpListener::bind((FIRST, port)).await.unwrap();
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut server = TcpStream::connect(("127.0.0.1", to)).await.unwrap();
+            tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+}
+
 async fn run_client(url: &str) {
     match one(&Any::new(url, "orders").unwrap().retry_for(Duration::ZERO)).await {
         Ok(value) => println!("value: {value}."),
@@ -64,14 +75,7 @@ async fn first_address_that_is_a_standby_is_left_and_named() {
     }
     let mut primary = postgres::Server::new().await;
     let standby = primary.synchronous_standby().await;
-    let (port, standby_port) = (primary.port.number(), standby.port.number());
-    let listener = TcpListener::bind((FIRST, port)).await.unwrap();
-    tokio::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            let mut server = TcpStream::connect(("127.0.0.1", standby_port)).await.unwrap();
-            tokio::spawn(async move { copy_bidirectional(&mut client, &mut server).await });
-        }
-    });
+    forward_first_address(primary.port.number(), standby.port.number()).await;
     let url = primary.url();
     let output = call_by_name(&url).await;
     assert!(output.contains("value: 1."), "{output}");
@@ -82,6 +86,39 @@ async fn first_address_that_is_a_standby_is_left_and_named() {
     for part in ["Unavailable: ", &standby_failed, "(127.0.0.1): cannot connect"] {
         assert!(output.contains(part), "{output}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's libnss-wrapper and redis-server"]
+async fn name_of_two_redis_primaries_is_refused_until_one_follows_the_other() {
+    if let Ok(url) = env::var(CLIENT) {
+        return run_client(&url).await;
+    }
+    let (first, second) = (Site::new(), Site::new());
+    let _servers = tokio::join!(first.start(VOLATILE), second.start(VOLATILE));
+    forward_first_address(second.port.number(), first.port.number()).await;
+    let output = call_by_name(&second.url()).await;
+    for part in ["Unsafe: ", FIRST, "(127.0.0.1) are different servers that both accept writes"] {
+        assert!(output.contains(part), "{output}");
+    }
+
+    second.follow(first.port.number()).await;
+    let output = call_by_name(&second.url()).await;
+    assert!(output.contains("value: "), "{output}");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's libnss-wrapper and redis-server"]
+async fn one_redis_at_two_addresses_is_served() {
+    if let Ok(url) = env::var(CLIENT) {
+        return run_client(&url).await;
+    }
+    let site = Site::new();
+    let _server = site.start(VOLATILE).await;
+    forward_first_address(site.port.number(), site.port.number()).await;
+    let output = call_by_name(&site.url()).await;
+    assert!(output.contains("value: "), "{output}");
+    assert_eq!(site.calls("pubsub|numsub").await, 2, "each address is tested");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use redis::cmd;
 use super::reply::parse_integer;
 use super::script::{Advanced, plain_with_failover};
 use super::session::{Listed, Session};
+use super::verify;
 use crate::Count;
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
@@ -12,7 +13,7 @@ use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid::Kind;
 use crate::store::server::{Change, Reply, Server};
 use crate::store::values::Block;
-use crate::store::verdict::Grant;
+use crate::store::verdict::{Grant, Verdict};
 
 /// What `PTTL` returns for a key that does not exist.
 const MISSING: i64 = -2;
@@ -38,6 +39,14 @@ impl Server for Listed {
 
     fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
         Box::pin(self.run(at, move |session| session.change(change)))
+    }
+
+    /// This serves only to compare addresses. Each connection in use has its own verdict.
+    fn verify<'a>(&'a self, at: &'a Attempt) -> Reply<'a, Verdict> {
+        Box::pin(async move {
+            let Self::Single(primary) = self else { return Ok(Verdict::default()) };
+            verify::spare_server(at.restarted(), &primary.link).await
+        })
     }
 }
 

@@ -17,7 +17,7 @@ use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid::{self, MILLISECOND};
-use crate::store::verdict::{Replication, Verdict};
+use crate::store::verdict::{Replication, Verdict, with_other_servers};
 
 /// Each setting that a plain counter needs, its safe value, and any advice.
 const DURABLE: [(&str, &str, &str); 3] = [
@@ -40,30 +40,51 @@ struct Answers {
     settings: HashMap<String, String>,
 }
 
-/// Tests the server behind `connection`.
-///
-/// Some proxies, such as twemproxy, reject the tests by closing the connection. A spare connection
-/// tells that from an outage, and keeps later tests from closing the shared connection.
+/// Tests the server behind `connection`, and compares it with those at its name's other addresses.
 pub(super) async fn verdict(
     at: Arc<Attempt>,
     link: Arc<Link>,
     connection: Arc<Connection>,
 ) -> Result<Verdict, Failure> {
+    let mut verdict = test(&at, &link, &connection).await?;
+    if !link.config.topology.is_discovered() && verdict.identity.is_some() {
+        let listed = with_other_servers(&at, Ok(verdict.clone())).await;
+        let is_other = |it: &Verdict| it.identity.is_some() && it.identity != verdict.identity;
+        let other = listed.iter().find(|it| it.verdict.as_ref().is_ok_and(is_other));
+        verdict.unsafe_for_all.extend(other.map(|other| {
+            format!(
+                "{} and {} are different servers that both accept writes, and each has its own \
+                 counter; use a name that leads to one primary",
+                listed[0].address, other.address,
+            )
+        }));
+    }
+    Ok(verdict)
+}
+
+/// Tests a server that is not in use, on a connection that is closed afterwards. A replica fails.
+pub(super) async fn spare_server(at: Arc<Attempt>, link: &Link) -> Result<Verdict, Failure> {
+    Answers::read(&link.open(&at).await?).await?.judge(&at, link)
+}
+
+/// Some proxies, such as twemproxy, reject the tests by closing the connection. A spare connection
+/// tells that from an outage, and keeps later tests from closing the shared connection.
+async fn test(at: &Arc<Attempt>, link: &Link, connection: &Connection) -> Result<Verdict, Failure> {
     let is_closed =
         |it: &Result<_, Failure>| it.as_ref().is_err_and(|it| it.fault == Fault::Disconnected);
     let did_close = link.closes_on_tests.load(Relaxed);
     if !did_close {
-        let answers = Answers::read(&connection).await;
+        let answers = Answers::read(connection).await;
         if !is_closed(&answers) {
-            return answers?.judge(&at, &link);
+            return answers?.judge(at, link);
         }
     }
-    let spare = link.open(&at).await?;
+    let spare = link.open(at).await?;
     spare.send(&cmd("PING")).await?;
     let closes = is_closed(&Answers::read(&spare).await);
     link.closes_on_tests.store(closes, Relaxed);
     if did_close && closes {
-        return Answers::default().judge(&at, &link);
+        return Answers::default().judge(at, link);
     }
     Err(Failure::new(Fault::Stale, "the connection closed during the server tests"))
 }
