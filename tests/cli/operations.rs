@@ -8,7 +8,7 @@ use tower_coalesce::store::Any;
 
 use crate::common::checks::{PASSWORD, one};
 use crate::common::{DeadPort, oracle, postgres, redis, serve};
-use crate::{at, command, fails, result, sqlite_url};
+use crate::{at, command, exits, fails, result, sqlite_url};
 
 /// What an operator does after the counter `commits` was lost.
 async fn recovers(url: &str) {
@@ -76,6 +76,16 @@ async fn failed_raise_leaves_no_counter_at_zero() {
     database.execute_batch(schema).unwrap();
     fails(1, at(&sqlite_url(&directory), "raise a 100 --new"), "CHECK").await;
     fails(1, at(&sqlite_url(&directory), "get a"), "no counter is named").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's redis-server"]
+async fn shows_a_servers_error_once() {
+    let site = redis::Site::new();
+    let _server = site.start(redis::VOLATILE).await;
+    site.run::<()>(&["ACL", "SETUSER", "default", "-eval"]).await;
+    let (_, stderr) = exits(1, &mut at(&site.url(), "check ids")).await;
+    assert_eq!(stderr.matches("no permissions").count(), 1, "{stderr}");
 }
 
 #[tokio::test]

@@ -41,8 +41,11 @@ async fn main() -> ExitCode {
     if error.is::<output::Closed>() {
         return ExitCode::SUCCESS;
     }
+    // The Redis client's errors repeat their causes.
+    let mut causes: Vec<_> = error.chain().map(ToString::to_string).collect();
+    causes.dedup();
     // PostgreSQL puts its details on lines of their own.
-    let text = format!("{error:#}").replace('\n', " ");
+    let text = causes.join(": ").replace('\n', " ");
     let text = ADVICE.iter().fold(text, |text, (method, form)| text.replace(method, form));
     _ = output::note(format_args!("error: {text}"));
     ExitCode::FAILURE
