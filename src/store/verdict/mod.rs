@@ -30,6 +30,7 @@ pub(crate) struct Verdict {
     pub(crate) loses_writes: Vec<String>,
     /// The same for single tables, by the setting `table` of the stores that use them.
     pub(crate) loses_table: HashMap<Option<Arc<str>>, String>,
+    pub(crate) default_table: DefaultTable,
     pub(crate) replication: Replication,
     /// How far the server's clock is from this machine's, from [`hybrid::skew`]. Zero if a fence
     /// makes the clock irrelevant.
@@ -39,6 +40,16 @@ pub(crate) struct Verdict {
     /// For [`Server::compare`](super::server::Server::compare).
     pub(crate) database: Option<String>,
     pub(crate) is_read_only: bool,
+}
+
+/// The table of the stores that have no setting `table`.
+#[derive(Clone, Default)]
+pub(crate) enum DefaultTable {
+    #[default]
+    Withheld,
+    /// The table is missing, or the tests could not tell which one is meant.
+    Unknown,
+    Found(Arc<str>),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

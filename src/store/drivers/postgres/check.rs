@@ -14,7 +14,7 @@ pub(super) async fn counter(row: &Row<'_>, permit: &Permit) -> Result<i64, Failu
     if permit.verdict().is_some_and(|it| it.is_read_only) {
         return Err(row.read_only(Fault::Refused(ErrorKind::Unsafe)));
     }
-    if row.id.table == Table::OnPath {
+    if row.at.table.is_none() {
         check_schemas(row).await?;
     }
     let (last, clock) = row.read().await?;
@@ -45,8 +45,7 @@ async fn check_update(row: &Row<'_>, permit: &Permit) -> Result<(), Failure> {
     }
 }
 
-/// Fails if another search path would lead to another counter of this name. Behind a pooler, any
-/// client can leave its own search path in the session.
+/// Fails if a client with another search path would use another counter of this name.
 async fn check_schemas(row: &Row<'_>) -> Result<(), Failure> {
     let schemas = row.run(sql::SCHEMAS).await?.concat();
     let (name, mut holders) = (&row.id.name, Vec::new());

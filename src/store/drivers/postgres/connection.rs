@@ -74,7 +74,7 @@ impl Connection {
         // A standby that lags may lack the table, or a column or permission that the primary has.
         let is_about_schema = code(&failure).is_some_and(|code| code.code().starts_with("42"));
         if is_about_schema && self.rows(&format!("{ISOLATION}; {IS_STANDBY}")).await? == [["t"]] {
-            let what = "the server is a read-only standby; list the primary in the URL";
+            let what = "the server is a read-only standby; if the URL lacks the primary, add it";
             return Err(Failure::new(Fault::Unavailable, what));
         }
         Err(failure)

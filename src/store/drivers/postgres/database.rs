@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicBool;
 
 use super::pool::Pool;
 use super::row::Row;
+use super::sql::Table;
 use super::url::Config;
-use super::{check, verify};
+use super::{check, table, verify};
 use crate::Count;
 use crate::store::failover::Attempt;
 use crate::store::failure::Failure;
@@ -41,26 +42,37 @@ impl Database {
 impl Server for Database {
     fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
         Box::pin(async move {
-            Row::new(&self.pool, at).advance(&at.permit().await?, count, &self.has_hybrid).await
+            let (Self { pool, has_hybrid, .. }, permit) = (self, at.permit().await?);
+            if let Some(table) = table::known(at, Some(&permit)) {
+                match Row::new(pool, at, table).advance(&permit, count, has_hybrid).await {
+                    // The table may have moved to another schema since the server tests.
+                    Err(it) if table::is_missing(&it) && table::known(at, None).is_none() => {}
+                    result => return result,
+                }
+            }
+            Row::find(pool, at).await?.advance(&permit, count, has_hybrid).await
         })
     }
 
     fn current<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
-        Box::pin(async { Ok(Row::new(&self.pool, at).read().await?.0.into()) })
+        Box::pin(async { Ok(Row::find(&self.pool, at).await?.read().await?.0.into()) })
     }
 
     fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
         Box::pin(async {
-            Ok(check::counter(&Row::new(&self.pool, at), &at.permit().await?).await?.into())
+            let permit = at.permit().await?;
+            Ok(check::counter(&Row::find(&self.pool, at).await?, &permit).await?.into())
         })
     }
 
     fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
         Box::pin(async move {
-            let row = Row::new(&self.pool, at);
-            match change {
-                Change::RaiseTo(value) => row.raise_to(value).await,
-                Change::Create | Change::CreateAbove(_) => row.create(change.value()).await,
+            match (change, Row::find(&self.pool, at).await) {
+                (Change::RaiseTo(value), row) => row?.raise_to(value).await,
+                (_, Err(failure)) if table::is_missing(&failure) => {
+                    Row::new(&self.pool, at, Table::OnPath).create(change.value()).await
+                }
+                (_, row) => row?.create(change.value()).await,
             }
         })
     }

@@ -1,7 +1,7 @@
 //! The PostgreSQL store.
 //!
 //! Imports go one way: `url`, `sql` and `scheduler`, then `connection`, then `wire` and `pool`, and
-//! then the operations in `row`, `verify` and `check`. `database` offers those to the store.
+//! then `table`, and the operations in `row`, `verify` and `check`. `database` offers those to the store.
 //!
 //! The `pool` of a server passes each request to its `scheduler`, which decides what is sent
 //! together, and `wire` sends the resulting statements.
@@ -15,6 +15,7 @@ mod pool;
 mod row;
 mod scheduler;
 mod sql;
+mod table;
 mod url;
 mod verify;
 mod wire;
@@ -110,8 +111,7 @@ impl<T> Postgres<T> {
     /// Sets the table that holds the counter. The default is the first table named `counters` on
     /// the search path.
     ///
-    /// Set it if you use a pooler, because another client can change the search path of a pooled
-    /// session. Both names are quoted as identifiers, so they are case-sensitive.
+    /// Both names are quoted as identifiers, so they are case-sensitive.
     ///
     /// # Errors
     ///

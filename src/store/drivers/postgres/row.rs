@@ -8,7 +8,7 @@ use super::errors::code;
 use super::pool::Pool;
 use super::scheduler::{Advanced, MAX_HYBRID_COUNT, Outcome};
 use super::sql::{IS_STANDBY, Increment, RowId, Rows, Table};
-use super::wire;
+use super::{table, wire};
 use crate::Count;
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
@@ -28,9 +28,16 @@ pub(super) struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub(super) fn new(pool: &'a Pool, at: &'a Attempt) -> Self {
-        let table = at.table.clone().map_or(Table::OnPath, Table::Qualified);
+    pub(super) fn new(pool: &'a Pool, at: &'a Attempt, table: Table) -> Self {
         Self { pool, at, id: RowId { table, name: at.name.clone() } }
+    }
+
+    /// Looks up the table, if the store names none.
+    pub(super) async fn find(pool: &'a Pool, at: &'a Attempt) -> Result<Self, Failure> {
+        match table::find(pool, at).await {
+            Ok(table) => Ok(Self::new(pool, at, table)),
+            Err(failure) => Err(Self::new(pool, at, Table::OnPath).explain("find", failure)),
+        }
     }
 
     /// `has_hybrid` is whether a request has found a hybrid counter on this server.
@@ -153,7 +160,8 @@ impl<'a> Row<'a> {
     /// Refuses a read-only server. Its address may lead to the primary on the next connection.
     pub(super) fn read_only(&self, fault: Fault) -> Failure {
         self.pool.close_idle();
-        let what = "the server is read-only, and may be a standby; list the primary in the URL";
+        let what =
+            "the server is read-only, and may be a standby; if the URL lacks the primary, add it";
         Failure::new(fault, what)
     }
 

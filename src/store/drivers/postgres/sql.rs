@@ -223,10 +223,27 @@ pub(super) fn server_settings() -> String {
     )
 }
 
-/// Returns the row of [`server_settings`], the row of `HAS_STANDBY`, and the rows of `UNLOGGED`.
+/// Returns the row of [`server_settings`], a row of `HAS_STANDBY` and `SCHEMA`, and the rows of
+/// `UNLOGGED`.
 pub(super) fn server_tests() -> String {
-    format!("{}; {HAS_STANDBY}; {UNLOGGED}", server_settings())
+    format!("{}; SELECT ({HAS_STANDBY}), ({SCHEMA}); {UNLOGGED}", server_settings())
 }
+
+/// Returns a row that starts with `SCHEMA`. Fails if the search path has no table `counters`.
+pub(super) fn find_schema() -> String {
+    format!("SELECT ({SCHEMA}), 'counters'::regclass")
+}
+
+/// The schema in which the search path finds `counters`. There is no row if that is a temporary table,
+/// or if the session's search path or role was changed after login and another table could be meant.
+const SCHEMA: &str = "SELECT nspname FROM pg_catalog.pg_namespace s, pg_catalog.pg_class t \
+    WHERE t.oid = to_regclass('counters') AND s.oid = t.relnamespace AND t.relpersistence <> 't' \
+    AND CASE WHEN EXISTS (SELECT FROM pg_catalog.pg_class \
+            WHERE relname = 'counters' AND oid <> t.oid AND relkind IN ('r', 'p', 'v') \
+            AND relpersistence <> 't' AND has_schema_privilege(session_user, relnamespace, 'USAGE')) \
+        THEN current_user = session_user AND NOT EXISTS (SELECT FROM pg_show_all_settings() \
+            WHERE name = 'search_path' AND source = 'session') \
+        ELSE true END";
 
 /// Whether a physical standby is attached. Backup tools connect in the same way. The columns `state`
 /// and `sync_state` are hidden from ordinary users.

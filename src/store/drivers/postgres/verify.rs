@@ -8,7 +8,7 @@ use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid;
 use crate::store::server::Listed;
-use crate::store::verdict::{Replication, Verdict};
+use crate::store::verdict::{DefaultTable, Replication, Verdict};
 
 const NO_FSYNC: &str = "fsync is off, so a crash can lose commits; turn it on";
 const STANDBY: &str = "an asynchronous standby is attached, so a failover can lose commits; add its \
@@ -48,13 +48,18 @@ fn read(rows: &Rows, asked: i64) -> Option<Verdict> {
         is_read_only: read_only == "on",
         ..Verdict::default()
     };
-    let has_standby = rows.get(1).map(|columns| *columns == ["t"]);
     verdict.loses_writes.extend((fsync != "on").then(|| NO_FSYNC.into()));
-    verdict.loses_writes.extend(has_standby.is_none().then(|| WITHHELD.into()));
+    if let Some([has_standby, schema]) = rows.get(1).map(Vec::as_slice) {
+        if has_standby == "t" {
+            verdict.replication = Replication::Asynchronous(STANDBY);
+        }
+        verdict.default_table = Table::new(schema, "counters")
+            .map_or(DefaultTable::Unknown, |it| DefaultTable::Found(it.to_string().into()));
+    } else {
+        verdict.loses_writes.push(WITHHELD.into());
+    }
     if !synchronous.trim().is_empty() {
         verdict.replication = Replication::Synchronous;
-    } else if has_standby == Some(true) {
-        verdict.replication = Replication::Asynchronous(STANDBY);
     }
     for columns in rows.iter().skip(2) {
         let [schema, name, is_on_path, part] = &columns[..] else { return None };
