@@ -1,8 +1,9 @@
 //! A name with several addresses. Each test runs itself again as a client, which has a hosts file
 //! of its own and tries each server once.
 
+use std::io::Write;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs, thread};
 
 use tempfile::NamedTempFile;
@@ -13,7 +14,7 @@ use tower_coalesce::store::{Any, ErrorKind, Redis};
 
 use crate::common::checks::{assert_fails, one};
 use crate::common::redis::{Site, VOLATILE};
-use crate::common::{DeadPort, etcd, postgres, prints};
+use crate::common::{DeadPort, PATIENCE, etcd, postgres, prints, until};
 
 const FIRST: &str = "127.0.0.2";
 /// Makes a test the client. Holds the store's URL.
@@ -105,6 +106,29 @@ async fn name_of_two_redis_primaries_is_refused_until_one_follows_the_other() {
     second.follow(first.port.number()).await;
     let output = call_by_name(&second.url()).await;
     assert!(output.contains("value: "), "{output}");
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's libnss-wrapper and redis-server"]
+async fn refused_store_follows_its_corrected_name() {
+    if let Ok(url) = env::var(CLIENT) {
+        let store = Any::new(&url, "orders").unwrap().timeout(PATIENCE);
+        for _ in 0..2 {
+            assert_fails(one(&store).await, ErrorKind::Unsafe, "different servers");
+        }
+        assert_fails(store.create().await, ErrorKind::Unsafe, "different servers");
+        let mut hosts = fs::File::create(env::var("NSS_WRAPPER_HOSTS").unwrap()).unwrap();
+        hosts.write_all(b"127.0.0.1 store.test\n").unwrap();
+        // The library reads the file again if its time has changed by a second.
+        hosts.set_modified(UNIX_EPOCH).unwrap();
+        return until("the store serves", async || one(&store).await.is_ok()).await;
+    }
+    let (first, second) = (Site::new(), Site::new());
+    let _servers = tokio::join!(first.start(VOLATILE), second.start(VOLATILE));
+    forward_first_address(second.port.number(), first.port.number()).await;
+    call_by_name(&second.url()).await;
+    let has_key = async |site: &Site| site.run::<bool>(&["EXISTS", "orders"]).await;
+    assert_eq!((has_key(&first).await, has_key(&second).await), (false, true));
 }
 
 #[tokio::test]

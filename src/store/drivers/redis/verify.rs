@@ -46,20 +46,22 @@ pub(super) async fn verdict(
     link: Arc<Link>,
     connection: Arc<Connection>,
 ) -> Result<Verdict, Failure> {
-    let mut verdict = test(&at, &link, &connection).await?;
-    if !link.config.topology.is_discovered() && verdict.identity.is_some() {
-        let listed = with_other_servers(&at, Ok(verdict.clone())).await;
-        let is_other = |it: &Verdict| it.identity.is_some() && it.identity != verdict.identity;
-        let other = listed.iter().find(|it| it.verdict.as_ref().is_ok_and(is_other));
-        verdict.unsafe_for_all.extend(other.map(|other| {
-            format!(
-                "{} and {} are different servers that both accept writes, and each has its own \
-                 counter; use a name that leads to one primary",
-                listed[0].address, other.address,
-            )
-        }));
+    let verdict = test(&at, &link, &connection).await?;
+    if link.config.topology.is_discovered() || verdict.identity.is_none() {
+        return Ok(verdict);
     }
-    Ok(verdict)
+    let listed = with_other_servers(&at, Ok(verdict.clone())).await;
+    let is_other = |it: &Verdict| it.identity.is_some() && it.identity != verdict.identity;
+    let Some(other) = listed.iter().find(|it| it.verdict.as_ref().is_ok_and(is_other)) else {
+        return Ok(verdict);
+    };
+    let what = format!(
+        "{} and {} are different servers that both accept writes, and each has its own counter; use \
+         a name that leads to one primary",
+        listed[0].address, other.address,
+    );
+    // Unlike a verdict's refusal, this closes the connection. The corrected name may lead elsewhere.
+    Err(Failure::new(Fault::Permanent(ErrorKind::Unsafe), what))
 }
 
 /// Tests a server that is not in use, on a connection that is closed afterwards. A replica fails.
