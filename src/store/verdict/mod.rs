@@ -28,9 +28,10 @@ pub(crate) struct Verdict {
     pub(crate) unsafe_for_all: Vec<String>,
     /// Why the server can lose writes, so that a plain counter is not safe.
     pub(crate) loses_writes: Vec<String>,
-    /// The same for single tables, by the setting `table` of the stores that use them.
-    pub(crate) loses_table: HashMap<Option<Arc<str>>, String>,
-    pub(crate) default_table: DefaultTable,
+    /// The same for single tables, by their names. See [`Permit::for_table`].
+    pub(crate) loses_table: HashMap<String, String>,
+    /// The table of the stores that name none, if the tests could tell.
+    pub(crate) default_table: Option<Arc<str>>,
     pub(crate) replication: Replication,
     /// How far the server's clock is from this machine's, from [`hybrid::skew`]. Zero if a fence
     /// makes the clock irrelevant.
@@ -40,16 +41,6 @@ pub(crate) struct Verdict {
     /// For [`Server::compare`](super::server::Server::compare).
     pub(crate) database: Option<String>,
     pub(crate) is_read_only: bool,
-}
-
-/// The table of the stores that have no setting `table`.
-#[derive(Clone, Default)]
-pub(crate) enum DefaultTable {
-    #[default]
-    Withheld,
-    /// The table is missing, or the tests could not tell which one is meant.
-    Unknown,
-    Found(Arc<str>),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -112,7 +103,7 @@ impl Verifier {
             }
             None => Box::pin(self.0.get_or_create(at, |it| it.is_valid(), rule)).await?,
         };
-        Permit::new(ruling, at.table.clone())
+        Permit::new(ruling)
     }
 
     /// Makes the next request run the server tests again.

@@ -95,16 +95,21 @@ pub(crate) struct Permit {
 pub(crate) struct Grant(Block);
 
 impl Permit {
-    pub(super) fn new(ruling: Arc<Ruling>, table: Option<Arc<str>>) -> Result<Self, Failure> {
+    pub(super) fn new(ruling: Arc<Ruling>) -> Result<Self, Failure> {
         match &ruling.refusal {
             Some(refusal) => Err(ruling.refuse(refusal.clone().followed_by(ASSUME_SAFE))),
-            None => Ok(Self { ruling: Some(ruling), table }),
+            None => Ok(Self { ruling: Some(ruling), table: None }),
         }
     }
 
     /// Allows everything. It is for `assume_safe`, and for a store that has no server tests.
     pub(crate) fn untested() -> Self {
         Self { ruling: None, table: None }
+    }
+
+    /// Returns a permit that also applies what the tests found about one table.
+    pub(crate) fn for_table(&self, table: Option<Arc<str>>) -> Self {
+        Self { ruling: self.ruling.clone(), table }
     }
 
     /// Returns what the tests found, unless they were skipped.
@@ -153,7 +158,11 @@ impl Permit {
 
     fn against(&self, kind: Kind) -> impl Iterator<Item = &String> {
         self.ruling.iter().flat_map(move |it| match kind {
-            Kind::Plain => it.against_plain.iter().chain(it.verdict.loses_table.get(&self.table)),
+            Kind::Plain => {
+                let of_table =
+                    self.table.as_deref().and_then(|name| it.verdict.loses_table.get(name));
+                it.against_plain.iter().chain(of_table)
+            }
             Kind::Hybrid => it.against_hybrid.iter().chain(None),
         })
     }

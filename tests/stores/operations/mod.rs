@@ -6,6 +6,7 @@ mod any;
 mod check;
 mod outages;
 mod raise;
+mod search_path;
 mod servers;
 mod suite;
 mod table;

@@ -11,6 +11,7 @@ use crate::store::verdict::Permit;
 
 /// Returns a number that every later value exceeds.
 pub(super) async fn counter(row: &Row<'_>, permit: &Permit) -> Result<i64, Failure> {
+    let permit = &permit.for_table(row.id.table.qualified_name());
     if permit.verdict().is_some_and(|it| it.is_read_only) {
         return Err(row.read_only(Fault::Refused(ErrorKind::Unsafe)));
     }

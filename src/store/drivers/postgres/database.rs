@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use tokio_postgres::error::SqlState;
+
+use super::errors::code;
 use super::pool::Pool;
 use super::row::Row;
 use super::sql::Table;
 use super::url::Config;
-use super::{check, table, verify};
+use super::{check, verify};
 use crate::Count;
 use crate::store::failover::Attempt;
 use crate::store::failure::Failure;
@@ -43,10 +46,12 @@ impl Server for Database {
     fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
         Box::pin(async move {
             let (Self { pool, has_hybrid, .. }, permit) = (self, at.permit().await?);
-            if let Some(table) = table::known(at, Some(&permit)) {
-                match Row::new(pool, at, table).advance(&permit, count, has_hybrid).await {
+            let found = permit.verdict().and_then(|it| it.default_table.as_ref());
+            if let (Some(table), None) = (found, &at.table) {
+                let row = Row::new(pool, at, Table::Qualified(table.clone()));
+                match row.advance(&permit, count, has_hybrid).await {
                     // The table may have moved to another schema since the server tests.
-                    Err(it) if table::is_missing(&it) && table::known(at, None).is_none() => {}
+                    Err(it) if code(&it) == Some(&SqlState::UNDEFINED_TABLE) => {}
                     result => return result,
                 }
             }
@@ -67,12 +72,10 @@ impl Server for Database {
 
     fn change<'a>(&'a self, at: &'a Attempt, change: Change) -> Reply<'a, ()> {
         Box::pin(async move {
-            match (change, Row::find(&self.pool, at).await) {
-                (Change::RaiseTo(value), row) => row?.raise_to(value).await,
-                (_, Err(failure)) if table::is_missing(&failure) => {
-                    Row::new(&self.pool, at, Table::OnPath).create(change.value()).await
-                }
-                (_, row) => row?.create(change.value()).await,
+            let row = Row::find(&self.pool, at).await?;
+            match change {
+                Change::RaiseTo(value) => row.raise_to(value).await,
+                Change::Create | Change::CreateAbove(_) => row.create(change.value()).await,
             }
         })
     }

@@ -1,7 +1,7 @@
 //! The PostgreSQL store.
 //!
-//! Imports go one way: `url`, `sql` and `scheduler`, then `connection`, then `wire` and `pool`, and
-//! then `table`, and the operations in `row`, `verify` and `check`. `database` offers those to the store.
+//! Imports go one way: `url`, `sql`, `table` and `scheduler`, then `connection`, then `wire` and
+//! `pool`, and then the operations in `row`, `verify` and `check`. `database` offers those to the store.
 //!
 //! The `pool` of a server passes each request to its `scheduler`, which decides what is sent
 //! together, and `wire` sends the resulting statements.

@@ -7,8 +7,9 @@ use tokio_postgres::error::SqlState;
 use super::errors::code;
 use super::pool::Pool;
 use super::scheduler::{Advanced, MAX_HYBRID_COUNT, Outcome};
-use super::sql::{IS_STANDBY, Increment, RowId, Rows, Table};
-use super::{table, wire};
+use super::sql::{IS_STANDBY, Increment, RowId, Rows, SCHEMAS_ON_PATH, Table};
+use super::table::Schemas;
+use super::wire;
 use crate::Count;
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
@@ -32,12 +33,17 @@ impl<'a> Row<'a> {
         Self { pool, at, id: RowId { table, name: at.name.clone() } }
     }
 
-    /// Looks up the table, if the store names none.
+    /// Asks the server for the table, if the store names none.
     pub(super) async fn find(pool: &'a Pool, at: &'a Attempt) -> Result<Self, Failure> {
-        match table::find(pool, at).await {
-            Ok(table) => Ok(Self::new(pool, at, table)),
-            Err(failure) => Err(Self::new(pool, at, Table::OnPath).explain("find", failure)),
-        }
+        let table = match &at.table {
+            Some(name) => Table::Qualified(name.clone()),
+            None if at.assume_safe => Table::OnPath,
+            None => match pool.command(at, SCHEMAS_ON_PATH.into(), false).await {
+                Err(it) if code(&it) == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Table::OnPath,
+                rows => Schemas::read(&rows?).table()?,
+            },
+        };
+        Ok(Self::new(pool, at, table))
     }
 
     /// `has_hybrid` is whether a request has found a hybrid counter on this server.
@@ -47,6 +53,7 @@ impl<'a> Row<'a> {
         count: Count,
         has_hybrid: &AtomicBool,
     ) -> Result<Grant, Failure> {
+        let permit = &permit.for_table(self.id.table.qualified_name());
         // A standby keeps its identity when it is promoted, so its verdict must never grant values.
         if permit.verdict().is_some_and(|it| it.is_read_only) {
             return Err(self.read_only(Fault::Unavailable));
@@ -178,9 +185,9 @@ impl<'a> Row<'a> {
     /// Adds the counter's name, and advice if there is any, to an error from the server.
     fn explain(&self, verb: &str, failure: Failure) -> Failure {
         let RowId { table, name } = &self.id;
-        match (failure.fault, table) {
+        match (failure.fault, &self.at.table) {
             _ if code(&failure).is_none() => failure,
-            (Fault::Counter(ErrorKind::NoCounter), Table::OnPath) => failure.saying(format!(
+            (Fault::Counter(ErrorKind::NoCounter), None) => failure.saying(format!(
                 "the table `counters` is missing from the search path; if it is in another schema, \
                  name that with `table`; if it does not exist, call `create`; {IF_LOST}",
             )),

@@ -40,6 +40,11 @@ impl Table {
         Ok(Self::Qualified(format!("{}.{}", quote(schema)?, quote(name)?).into()))
     }
 
+    pub(super) fn qualified_name(&self) -> Option<Arc<str>> {
+        let Self::Qualified(name) = self else { return None };
+        Some(name.clone())
+    }
+
     /// Creates the table. `IF NOT EXISTS` would look only in the first schema of the search path, so
     /// the new table could hide the counter's table in a later schema.
     pub(super) fn create(&self) -> String {
@@ -216,34 +221,35 @@ pub(super) fn dry_run(sql: &str) -> String {
 pub(super) const IS_STANDBY: &str = "SELECT pg_is_in_recovery()";
 
 /// Returns one row: the server's identity, its clock, the database, and three settings.
-pub(super) fn server_settings() -> String {
+fn server_settings() -> String {
     format!(
         "SELECT {IDENTITY}, {CLOCK}, current_database(), current_setting('transaction_read_only'), \
          current_setting('fsync'), current_setting('synchronous_standby_names')"
     )
 }
 
-/// Returns the row of [`server_settings`], a row of `HAS_STANDBY` and `SCHEMA`, and the rows of
-/// `UNLOGGED`.
-pub(super) fn server_tests() -> String {
-    format!("{}; SELECT ({HAS_STANDBY}), ({SCHEMA}); {UNLOGGED}", server_settings())
+/// Returns all the server tests, and then fewer of them, for a server that withholds some answers.
+pub(super) fn server_tests() -> [String; 3] {
+    let settings = server_settings();
+    let all = format!("{settings}; {HAS_STANDBY}; {UNLOGGED}; {SCHEMAS_ON_PATH}");
+    [all, format!("{settings}; {SCHEMAS_ON_PATH}"), settings]
 }
 
-/// Returns a row that starts with `SCHEMA`. Fails if the search path has no table `counters`.
-pub(super) fn find_schema() -> String {
-    format!("SELECT ({SCHEMA}), 'counters'::regclass")
-}
-
-/// The schema in which the search path finds `counters`. There is no row if that is a temporary table,
-/// or if the session's search path or role was changed after login and another table could be meant.
-const SCHEMA: &str = "SELECT nspname FROM pg_catalog.pg_namespace s, pg_catalog.pg_class t \
-    WHERE t.oid = to_regclass('counters') AND s.oid = t.relnamespace AND t.relpersistence <> 't' \
-    AND CASE WHEN EXISTS (SELECT FROM pg_catalog.pg_class \
-            WHERE relname = 'counters' AND oid <> t.oid AND relkind IN ('r', 'p', 'v') \
-            AND relpersistence <> 't' AND has_schema_privilege(session_user, relnamespace, 'USAGE')) \
-        THEN current_user = session_user AND NOT EXISTS (SELECT FROM pg_show_all_settings() \
-            WHERE name = 'search_path' AND source = 'session') \
-        ELSE true END";
+/// Returns rows of a label and a value, for `table::Schemas`. The login's own role and path then apply
+/// until the transaction ends.
+///
+/// The role is reset only if one is in effect. On older servers, such as 10.6, the end of the
+/// transaction would otherwise bring back a role that `DISCARD ALL` had cleared.
+pub(super) const SCHEMAS_ON_PATH: &str = "SELECT 'standby', pg_is_in_recovery(); \
+    SELECT 'holder', nspname FROM pg_catalog.pg_class t \
+        JOIN pg_catalog.pg_namespace s ON s.oid = relnamespace \
+        WHERE relname = 'counters' AND relpersistence <> 't'; \
+    SELECT 'session', unnest(current_schemas(false)); \
+    SELECT 'reset', concat(set_config('session_authorization', NULL, true), \
+        CASE WHEN role <> 'none' THEN set_config('role', NULL, true) END) \
+        FROM current_setting('role') role; \
+    SET LOCAL search_path TO DEFAULT; \
+    SELECT 'login', unnest(current_schemas(false))";
 
 /// Whether a physical standby is attached. Backup tools connect in the same way. The columns `state`
 /// and `sync_state` are hidden from ordinary users.
@@ -253,7 +259,7 @@ const HAS_STANDBY: &str = "SELECT EXISTS (SELECT \
         ('pg_basebackup', 'pg_receivewal', 'barman_streaming_backup', 'barman_receive_wal'))";
 
 /// The tables and views with a column `last` that are unlogged, or have an unlogged partition or base
-/// table. The columns are the schema, the name, whether `counters` means it, and the unlogged table.
+/// table. The columns are the schema, the name, and the unlogged table.
 const UNLOGGED: &str = "WITH RECURSIVE wholes (id, part) AS ( \
         SELECT oid, oid FROM pg_catalog.pg_class WHERE relkind = 'r' AND relpersistence = 'u' \
         UNION SELECT parent, part FROM wholes, LATERAL ( \
@@ -262,8 +268,7 @@ const UNLOGGED: &str = "WITH RECURSIVE wholes (id, part) AS ( \
             ON classid = r.tableoid AND objid = r.oid \
             WHERE ev_type = '1' AND refclassid = 'pg_catalog.pg_class'::regclass AND refobjid = id \
         ) edges (parent)) \
-    SELECT DISTINCT ON (id) nspname, relname, relname = 'counters' AND pg_table_is_visible(id), \
-        part::regclass \
+    SELECT DISTINCT ON (id) nspname, relname, part::regclass \
     FROM wholes JOIN pg_catalog.pg_class t ON t.oid = id \
     JOIN pg_catalog.pg_namespace s ON s.oid = relnamespace \
     JOIN pg_catalog.pg_attribute ON attrelid = id AND attname = 'last'";

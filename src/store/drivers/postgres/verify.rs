@@ -3,12 +3,13 @@
 use super::errors::code;
 use super::pool::Pool;
 use super::sql::{self, Rows, Table};
+use super::table::Schemas;
 use crate::store::error::ErrorKind;
 use crate::store::failover::Attempt;
 use crate::store::failure::{Failure, Fault};
 use crate::store::hybrid;
 use crate::store::server::Listed;
-use crate::store::verdict::{DefaultTable, Replication, Verdict};
+use crate::store::verdict::{Replication, Verdict};
 
 const NO_FSYNC: &str = "fsync is off, so a crash can lose commits; turn it on";
 const STANDBY: &str = "an asynchronous standby is attached, so a failover can lose commits; add its \
@@ -20,7 +21,7 @@ const WITHHELD: &str = "this user cannot read pg_stat_replication, pg_stat_activ
 /// Runs the tests in one round trip, unless the server withholds some answers.
 pub(super) async fn server(pool: &Pool, at: &Attempt) -> Result<Verdict, Failure> {
     let asked = hybrid::local_floor();
-    for sql in [sql::server_tests(), sql::server_settings()] {
+    for sql in sql::server_tests() {
         let rows = match pool.command(at, sql, !at.is_check).await {
             Err(it) if matches!(it.fault, Fault::Counter(_)) && code(&it).is_some() => continue,
             rows => rows?,
@@ -36,7 +37,7 @@ pub(super) async fn server(pool: &Pool, at: &Attempt) -> Result<Verdict, Failure
     Ok(Verdict { loses_writes: vec![WITHHELD.into()], ..Verdict::default() })
 }
 
-/// Reads the reply to [`sql::server_tests`], or to its first query alone.
+/// Reads the reply to any of [`sql::server_tests`]. Each query has its own number of columns.
 fn read(rows: &Rows, asked: i64) -> Option<Verdict> {
     let [identity, clock, database, read_only, fsync, synchronous] = &rows.first()?[..] else {
         return None;
@@ -45,32 +46,24 @@ fn read(rows: &Rows, asked: i64) -> Option<Verdict> {
         identity: Some(identity.clone()),
         skew: hybrid::skew(clock.parse().ok()?, asked),
         database: Some(database.clone()),
+        default_table: Schemas::read(rows).existing_table().and_then(|it| it.qualified_name()),
         is_read_only: read_only == "on",
         ..Verdict::default()
     };
+    let has_standby = rows.iter().find(|it| it.len() == 1).map(|columns| *columns == ["t"]);
     verdict.loses_writes.extend((fsync != "on").then(|| NO_FSYNC.into()));
-    if let Some([has_standby, schema]) = rows.get(1).map(Vec::as_slice) {
-        if has_standby == "t" {
-            verdict.replication = Replication::Asynchronous(STANDBY);
-        }
-        verdict.default_table = Table::new(schema, "counters")
-            .map_or(DefaultTable::Unknown, |it| DefaultTable::Found(it.to_string().into()));
-    } else {
-        verdict.loses_writes.push(WITHHELD.into());
-    }
+    verdict.loses_writes.extend(has_standby.is_none().then(|| WITHHELD.into()));
     if !synchronous.trim().is_empty() {
         verdict.replication = Replication::Synchronous;
+    } else if has_standby == Some(true) {
+        verdict.replication = Replication::Asynchronous(STANDBY);
     }
-    for columns in rows.iter().skip(2) {
-        let [schema, name, is_on_path, part] = &columns[..] else { return None };
+    for columns in rows {
+        let [schema, name, part] = &columns[..] else { continue };
         let problem = format!(
             "the table {part} is unlogged, so a crash empties it; run ALTER TABLE {part} SET LOGGED"
         );
-        if is_on_path == "t" {
-            verdict.loses_table.insert(None, problem.clone());
-        }
-        let table = Table::new(schema, name).ok()?;
-        verdict.loses_table.insert(Some(table.to_string().into()), problem);
+        verdict.loses_table.insert(Table::new(schema, name).ok()?.to_string(), problem);
     }
     Some(verdict)
 }
