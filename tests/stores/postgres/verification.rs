@@ -39,6 +39,8 @@ async fn caller_does_not_wait_while_a_verdict_is_renewed() {
 async fn verification_does_not_queue_behind_other_operations() {
     let server = Server::new().await;
     let store = server.store().max_connections(NonZeroUsize::MIN).timeout(PATIENCE);
+    // Otherwise each read would first look up the table, and then queue again behind the request.
+    let store = store.table("public", "counters").unwrap();
     // Each of these has a statement of its own, and shows whether it ran before the request.
     let reads = try_join_all((0..200).map(|_| store.current()));
     let (reads, value) = tokio::join!(biased; unconstrained(reads), one(&store));
