@@ -20,9 +20,8 @@ pub(super) async fn counter(row: &Row<'_>, permit: &Permit) -> Result<i64, Failu
     }
     let (last, clock) = row.read().await?;
     let kind = Kind::of(last, row.at.hybrid);
-    match kind {
-        Kind::Plain => permit.require(kind)?,
-        Kind::Hybrid => permit.require_hybrid(last.saturating_sub(clock))?,
+    if kind == Kind::Hybrid {
+        permit.require_hybrid(last.saturating_sub(clock))?;
     }
     // A request does not advance a counter of a kind that is not allowed, however far it is ahead.
     permit.require(kind)?;

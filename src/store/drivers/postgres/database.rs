@@ -8,7 +8,6 @@ use tokio_postgres::error::SqlState;
 use super::errors::code;
 use super::pool::Pool;
 use super::row::Row;
-use super::sql::Table;
 use super::url::Config;
 use super::{check, verify};
 use crate::Count;
@@ -46,9 +45,7 @@ impl Server for Database {
     fn advance<'a>(&'a self, at: &'a Attempt, count: Count) -> Reply<'a, Grant> {
         Box::pin(async move {
             let (Self { pool, has_hybrid, .. }, permit) = (self, at.permit().await?);
-            let found = permit.verdict().and_then(|it| it.default_table.as_ref());
-            if let (Some(table), None) = (found, &at.table) {
-                let row = Row::new(pool, at, Table::Qualified(table.clone()));
+            if let Some(row) = Row::verified(pool, at, &permit) {
                 match row.advance(&permit, count, has_hybrid).await {
                     // The table may have moved to another schema since the server tests.
                     Err(it) if code(&it) == Some(&SqlState::UNDEFINED_TABLE) => {}
@@ -66,7 +63,11 @@ impl Server for Database {
     fn check<'a>(&'a self, at: &'a Attempt) -> Reply<'a, i128> {
         Box::pin(async {
             let permit = at.permit().await?;
-            Ok(check::counter(&Row::find(&self.pool, at).await?, &permit).await?.into())
+            let row = match Row::verified(&self.pool, at, &permit) {
+                Some(row) => row,
+                None => Row::find(&self.pool, at).await?,
+            };
+            Ok(check::counter(&row, &permit).await?.into())
         })
     }
 

@@ -29,8 +29,14 @@ pub(super) struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub(super) fn new(pool: &'a Pool, at: &'a Attempt, table: Table) -> Self {
+    fn new(pool: &'a Pool, at: &'a Attempt, table: Table) -> Self {
         Self { pool, at, id: RowId { table, name: at.name.clone() } }
+    }
+
+    /// Uses the table that the server tests found, if the store names none.
+    pub(super) fn verified(pool: &'a Pool, at: &'a Attempt, permit: &Permit) -> Option<Self> {
+        let table = permit.verdict()?.default_table.as_ref().filter(|_| at.table.is_none())?;
+        Some(Self::new(pool, at, Table::Qualified(table.clone())))
     }
 
     /// Asks the server for the table, if the store names none.
