@@ -58,9 +58,14 @@ impl Link {
         Ok(lease)
     }
 
+    /// Returns the setter's value, or else the URL's.
+    pub(super) fn wait_for_replicas(&self, at: &Attempt) -> Option<u32> {
+        at.connections.wait_for_replicas.or(self.config.wait_for_replicas)
+    }
+
     /// Returns the least number of replicas that the user asks for, or `None` if the fence is off.
     pub(super) fn fence_minimum(&self, at: &Attempt) -> Option<u32> {
-        match at.connections.wait_for_replicas.or(self.config.wait_for_replicas) {
+        match self.wait_for_replicas(at) {
             None => self.config.topology.is_discovered().then_some(0),
             Some(minimum) => (minimum > 0).then_some(minimum),
         }

@@ -132,8 +132,7 @@ impl Answers {
         if config.topology.is_discovered() {
             verdict.loses_writes.push("a failover of Sentinel or Cluster can lose writes".into());
         } else {
-            let fence = at.connections.wait_for_replicas.or(config.wait_for_replicas);
-            verdict.unsafe_for_all.extend(self.two_primaries(fence));
+            verdict.unsafe_for_all.extend(self.two_primaries(link.wait_for_replicas(at)));
             verdict.loses_writes = self.losses();
         }
         Ok(verdict)
