@@ -23,6 +23,24 @@ pub enum Violation {
     },
 }
 
+/// A ledger that counts its violations, for tests that may expect some.
+#[derive(Default)]
+pub struct Tally {
+    pub ledger: Ledger,
+    pub repeated: usize,
+    pub stale: usize,
+}
+
+impl Tally {
+    pub fn record(&mut self, floor: Option<u64>, values: RangeInclusive<u64>) {
+        match self.ledger.record(floor, values) {
+            Ok(()) => {}
+            Err(Violation::Repeated(_)) => self.repeated += 1,
+            Err(Violation::Stale { .. }) => self.stale += 1,
+        }
+    }
+}
+
 impl Ledger {
     pub fn highest(&self) -> Option<u64> {
         self.runs.last_key_value().map(|(_, &last)| last)

@@ -32,7 +32,7 @@ use std::time::Duration;
 
 pub use http::{Reply, get, post, post_as, serve};
 pub use ledger::Ledger;
-pub use process::{Process, example, fails_with, prints, run};
+pub use process::{Process, example, fails_with, prints, run, this_test};
 pub use proxy::Proxy;
 pub use traffic::Traffic;
 

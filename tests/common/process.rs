@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Output, Stdio};
 use std::sync::Mutex;
-use std::{fs, mem};
+use std::{env, fs, mem, thread};
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -28,6 +28,13 @@ pub fn example(name: &'static str) -> Command {
         build.run().unwrap().path().to_owned()
     });
     Command::new(path)
+}
+
+/// Returns a command that runs the current test again. The test must be `#[ignore]`d.
+pub fn this_test() -> Command {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"]);
+    command
 }
 
 pub async fn run(command: &mut Command) -> Output {

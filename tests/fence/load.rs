@@ -12,9 +12,9 @@ use tower::ServiceExt;
 use tower_coalesce::Count;
 use tower_coalesce::store::{Any, Error, ErrorKind};
 
-use crate::common::ledger::Violation;
+use crate::common::ledger::Tally;
 use crate::common::redis::Site;
-use crate::common::{Ledger, until};
+use crate::common::until;
 use crate::{KEY, open};
 
 /// Half a millisecond of a hybrid counter's clock, which is the most that one request is granted.
@@ -34,11 +34,9 @@ pub struct Load {
 
 #[derive(Default)]
 struct Log {
-    ledger: Ledger,
+    tally: Tally,
     /// The new clients share the first one. Each long-running client has its own.
     clients: Vec<Progress>,
-    repeated: usize,
-    stale: usize,
     expects_violations: bool,
     allowed_errors: Vec<ErrorKind>,
     unexpected_error: Option<Error>,
@@ -91,16 +89,17 @@ impl Load {
 
     /// Takes one range from another store, and checks it like all the others.
     pub async fn assert_serves(&self, store: Any) {
-        let floor = self.log().ledger.highest();
+        let floor = self.log().tally.ledger.highest();
         let range = store.oneshot(Count::new(RANGE).unwrap()).await.unwrap();
-        let verdict = self.log().ledger.record(floor, range.first().get()..=range.last().get());
+        let verdict =
+            self.log().tally.ledger.record(floor, range.first().get()..=range.last().get());
         assert_eq!(verdict, Ok(()));
     }
 
     /// Asserts that a new primary has every value in use. This finds a lost write even if the clock
     /// would pass it before the next value is granted.
     pub async fn assert_nothing_is_lost(&self, primary: &Site) {
-        let highest = self.log().ledger.highest().unwrap();
+        let highest = self.log().tally.ledger.highest().unwrap();
         let stored: u64 = primary.run(&["GET", KEY]).await;
         assert!(stored >= highest, "the new primary lacks {} values in use", highest - stored);
     }
@@ -127,11 +126,11 @@ impl Load {
     }
 
     pub async fn until_values_repeat(&self) {
-        until("two ranges overlap", async || self.log().repeated > 0).await;
+        until("two ranges overlap", async || self.log().tally.repeated > 0).await;
     }
 
     pub async fn until_a_value_is_stale(&self) {
-        until("a range is stale", async || self.log().stale > 0).await;
+        until("a range is stale", async || self.log().tally.stale > 0).await;
     }
 
     async fn until_each_has_more(&self, what: &str, more: usize, count: fn(&Progress) -> usize) {
@@ -149,7 +148,7 @@ impl Load {
 
     fn assert_no_surprise(&self) {
         let log = self.log();
-        let Log { repeated, stale, expects_violations, .. } = *log;
+        let Log { tally: Tally { repeated, stale, .. }, expects_violations, .. } = *log;
         let error = log.unexpected_error.as_ref().map(|it| format!("{:?}: {it:#}", it.kind()));
         drop(log);
         let is_safe = repeated + stale == 0;
@@ -186,7 +185,7 @@ async fn start_clients_forever(urls: Vec<String>, log: Arc<Mutex<Log>>) {
 /// `pause` leaves the servers some processor time.
 async fn call_forever(client: usize, store: Any, pause: Duration, log: Arc<Mutex<Log>>) {
     loop {
-        let floor = log.lock().unwrap().ledger.highest();
+        let floor = log.lock().unwrap().tally.ledger.highest();
         match store.clone().oneshot(Count::new(RANGE).unwrap()).await {
             Ok(range) => {
                 log.lock().unwrap().record(client, floor, range.first().get(), range.last().get());
@@ -199,11 +198,7 @@ async fn call_forever(client: usize, store: Any, pause: Duration, log: Arc<Mutex
 
 impl Log {
     fn record(&mut self, client: usize, floor: Option<u64>, first: u64, last: u64) {
-        match self.ledger.record(floor, first..=last) {
-            Ok(()) => {}
-            Err(Violation::Repeated(_)) => self.repeated += 1,
-            Err(Violation::Stale { .. }) => self.stale += 1,
-        }
+        self.tally.record(floor, first..=last);
         let (progress, now) = (&mut self.clients[client], Instant::now());
         let pause = now - progress.last_served.replace(now).unwrap_or(now);
         progress.longest_pause = progress.longest_pause.max(pause);

@@ -179,10 +179,7 @@ impl SetUp for Servers {
     }
 
     async fn set_syncing(&self, is_on: bool) -> Option<()> {
-        let (primary, value) = (&self.databases[self.primary], if is_on { "on" } else { "off" });
-        primary.sql(&format!("ALTER SYSTEM SET fsync = {value}")).await;
-        primary.sql("SELECT pg_reload_conf()").await;
-        until("the setting applies", async || primary.sql("SHOW fsync").await == value).await;
+        self.databases[self.primary].set("fsync", if is_on { "on" } else { "off" }).await;
         Some(())
     }
 

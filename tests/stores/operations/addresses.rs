@@ -4,17 +4,16 @@
 use std::io::Write;
 use std::sync::mpsc;
 use std::time::{Duration, UNIX_EPOCH};
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use tempfile::NamedTempFile;
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::process::Command;
 use tower_coalesce::store::{Any, ErrorKind, Redis};
 
 use crate::common::checks::{assert_fails, one};
 use crate::common::redis::{Site, VOLATILE};
-use crate::common::{DeadPort, PATIENCE, etcd, postgres, prints, until};
+use crate::common::{DeadPort, PATIENCE, etcd, postgres, prints, this_test, until};
 
 const FIRST: &str = "127.0.0.2";
 /// Makes a test the client. Holds the store's URL.
@@ -25,8 +24,7 @@ const CLIENT: &str = "COALESCE_TEST_CLIENT";
 async fn call_by_name(url: &str) -> String {
     let hosts = NamedTempFile::new().unwrap();
     fs::write(&hosts, format!("{FIRST} store.test\n127.0.0.1 store.test\n")).unwrap();
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"]);
+    let mut command = this_test();
     command.env("LD_PRELOAD", "libnss_wrapper.so").env("NSS_WRAPPER_HOSTS", hosts.path());
     prints(command.env(CLIENT, url.replace("127.0.0.1", "store.test"))).await
 }

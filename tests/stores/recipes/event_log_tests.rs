@@ -7,14 +7,13 @@ use std::env;
 use std::process::Stdio;
 use std::time::Duration;
 
-use tokio::process::Command;
 use tokio::time::sleep;
 use tower::Layer;
 use tower_coalesce::CoalesceLayer;
 use tower_coalesce::store::{Memory, Postgres};
 
 use crate::common::postgres::Server;
-use crate::common::{PATIENCE, Process, until};
+use crate::common::{PATIENCE, Process, this_test, until};
 
 const PAGE: i64 = 7;
 
@@ -54,10 +53,8 @@ async fn committed(db: &PgPool, cursor: i64) -> Vec<i64> {
 
 /// Runs the test of several processes again, as the writer `name`.
 fn spawn_writer(server: &Server, name: &str) -> Process {
-    let (_, module) = module_path!().split_once("::").unwrap();
-    let test = format!("{module}::reader_skips_no_event_and_blocks_no_writer");
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args([&test, "--exact", "--ignored", "--nocapture"]).stdout(Stdio::null());
+    let mut command = this_test();
+    command.stdout(Stdio::null());
     Process::start(command.env("LOG_WRITER", name).env("LOG_URL", server.url()))
 }
 

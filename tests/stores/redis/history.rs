@@ -10,8 +10,8 @@ use tower::ServiceExt;
 use tower_coalesce::Count;
 use tower_coalesce::store::Redis;
 
-use crate::common::ledger::Violation;
-use crate::common::{Ledger, PATIENCE, until};
+use crate::common::ledger::Tally;
+use crate::common::{PATIENCE, until};
 
 const CALLERS_PER_CLIENT: usize = 2;
 
@@ -22,11 +22,9 @@ pub struct History {
 
 #[derive(Default)]
 struct Log {
-    ledger: Ledger,
+    tally: Tally,
     /// The number of ranges that each client has received.
     served: Vec<usize>,
-    repeated: usize,
-    stale: usize,
     first_error: Option<String>,
 }
 
@@ -54,20 +52,20 @@ impl History {
         let before = self.log.lock().unwrap().served.clone();
         until("every client is served", async || {
             let log = self.log.lock().unwrap();
-            assert_eq!((log.repeated, log.stale, &log.first_error), (0, 0, &None));
+            assert_eq!((log.tally.repeated, log.tally.stale, &log.first_error), (0, 0, &None));
             log.served.iter().zip(&before).all(|(now, before)| now - before >= 100)
         })
         .await;
     }
 
     pub async fn until_values_repeat(&self) {
-        until("two ranges overlap", async || self.log.lock().unwrap().repeated > 0).await;
+        until("two ranges overlap", async || self.log.lock().unwrap().tally.repeated > 0).await;
     }
 }
 
 async fn call_forever(client: usize, store: Redis, log: Arc<Mutex<Log>>) {
     loop {
-        let floor = log.lock().unwrap().ledger.highest();
+        let floor = log.lock().unwrap().tally.ledger.highest();
         let result = store.clone().oneshot(Count::new(1 << 17).unwrap()).await;
         let mut log = log.lock().unwrap();
         let (first, last) = match result {
@@ -77,11 +75,7 @@ async fn call_forever(client: usize, store: Redis, log: Arc<Mutex<Log>>) {
                 return;
             }
         };
-        match log.ledger.record(floor, first..=last) {
-            Ok(()) => {}
-            Err(Violation::Repeated(_)) => log.repeated += 1,
-            Err(Violation::Stale { .. }) => log.stale += 1,
-        }
+        log.tally.record(floor, first..=last);
         log.served[client] += 1;
     }
 }

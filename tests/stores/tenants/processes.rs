@@ -8,13 +8,12 @@ use std::process::Stdio;
 use futures::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::process::Command;
 use tokio::time::timeout;
 use tower::Layer;
 use tower_coalesce::{CoalesceLayer, Sequences, store};
 
 use super::{server_with, store_without_retries};
-use crate::common::{Ledger, PATIENCE, Process};
+use crate::common::{Ledger, PATIENCE, Process, this_test};
 
 /// Makes the test one of the clients. Holds the ports of PostgreSQL and of the parent.
 const CLIENT: &str = "COALESCE_TEST_CLIENT";
@@ -33,8 +32,7 @@ async fn three_share_fifty_tenants_without_a_deadlock() {
     let server = server_with(TENANTS.into()).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let ports = format!("{} {}", server.port.number(), listener.local_addr().unwrap().port());
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["three_share_fifty_tenants_without_a_deadlock", "--ignored", "--nocapture"]);
+    let mut command = this_test();
     command.env(CLIENT, ports).stdout(Stdio::null());
     let clients = [(); PROCESSES].map(|()| Process::start(&mut command));
     let mut callers = Vec::new();
