@@ -4,13 +4,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::task::JoinSet;
 use tower::Layer;
 use tower_coalesce::{Coalesce, CoalesceLayer, Error};
 
 use crate::common::Proxy;
 use crate::common::postgres::Server;
+use crate::latency;
 use crate::report::Row;
 
 const STORES: usize = 12;
@@ -54,9 +55,9 @@ async fn percentiles(server: &Server, first_tenant: fn(usize) -> usize) -> Resul
             callers.spawn(latencies(layer.layer(store.sequence(&tenant.to_string())?), start));
         }
     }
-    let mut all = callers.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
-    all.sort();
-    Ok([50, 99].map(|percent| all[(all.len() - 1) * percent / 100]))
+    let all = callers.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
+    ensure!(!all.is_empty(), "no call was measured");
+    Ok(latency::percentiles(all, [50, 99]))
 }
 
 /// Calls in a loop, and returns the latencies of the calls that end after `start`.

@@ -13,6 +13,7 @@ mod contention;
 mod duel;
 mod fence;
 mod hybrid;
+mod latency;
 mod lookup;
 mod looping;
 mod report;

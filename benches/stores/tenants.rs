@@ -13,6 +13,7 @@ use tower_coalesce::store::Any;
 use tower_coalesce::{CoalesceLayer, Error, Sequences};
 
 use crate::common::Proxy;
+use crate::latency;
 use crate::report::Row;
 
 const TENANTS: usize = 2_000;
@@ -56,12 +57,9 @@ impl Case {
         Ok(self.row(latencies, proxy.connections(), distance))
     }
 
-    fn row(&self, mut latencies: Vec<Duration>, connections: usize, distance: Duration) -> Row {
-        latencies.sort();
+    fn row(&self, latencies: Vec<Duration>, connections: usize, distance: Duration) -> Row {
         let served = latencies.len();
-        let [p50, p99, longest] = [50, 99, 100].map(|percent| {
-            latencies.get(served.saturating_sub(1) * percent / 100).copied().unwrap_or_default()
-        });
+        let [p50, p99, longest] = latency::percentiles(latencies, [50, 99, 100]);
         let p99_target = self.p99_under.map(|limit| format!("p99 under {limit:?}; "));
         Row {
             case: format!(

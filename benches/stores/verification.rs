@@ -9,9 +9,9 @@ use tower::Layer;
 use tower_coalesce::store::Any;
 use tower_coalesce::{Coalesce, CoalesceLayer};
 
-use crate::duel;
 use crate::looping::rate;
 use crate::report::Row;
+use crate::{duel, latency};
 
 const CALLERS: usize = 64;
 /// Many short rounds cancel more noise than a few long ones, and the difference here is small.
@@ -70,9 +70,8 @@ pub async fn rare_calls(store: &str, url: &str) -> Result<Row> {
     let callers = try_join_all(callers).await?.into_iter().collect::<Result<Vec<_>>>()?;
 
     let [[p50, p99], [other_p50, other_p99]] = [0, 1].map(|side| {
-        let mut all: Vec<_> = callers.iter().skip(side).step_by(2).flatten().copied().collect();
-        all.sort();
-        [50, 99].map(|percent| all[(all.len() - 1) * percent / 100])
+        let all = callers.iter().skip(side).step_by(2).flatten().copied().collect();
+        latency::percentiles(all, [50, 99])
     });
     let ratio = p99.div_duration_f64(other_p99);
     Ok(Row {
